@@ -1,0 +1,10 @@
+# From the repository's root: conda env create -f envs/environment.yaml
+name: slidebag
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - --constraint pins.txt
+      - --editable ..

@@ -1,0 +1,1 @@
+"""Data to run on: the synthetic demo slides."""

@@ -1,0 +1,133 @@
+"""Drawing the demo's slides. They look like H&E from afar and are no model of any disease.
+
+A slide is haematoxylin and eosin concentrations seen through its centre's stains. Every slide has its own cell size,
+density and staining, and lesions differ from their surroundings by about as much as slides differ from each other.
+So the tasks can be learnt, but not perfectly.
+"""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image, ImageDraw, ImageFilter
+
+from slidebag.files import atomic, write_text
+from slidebag.plan.roster import CLASSES
+from slidebag.plan.samples import Sample
+
+SIDE, MPP, GLASS = 512, 1.0, 244
+HAEMATOXYLIN, EOSIN = np.array([0.60, 0.76, 0.30]), np.array([0.10, 0.85, 0.32])
+# How each centre scales the two stains, and the optical density of red, green and blue.
+CENTERS = {
+    "A": ((1.0, 1.0), (1.0, 1.0, 1.0)),
+    "B": ((0.85, 1.25), (0.85, 1.0, 1.2)),
+    "C": ((1.2, 0.8), (1.15, 0.95, 0.85)),
+    "D": ((0.8, 0.8), (1.0, 1.1, 1.3)),
+}
+
+
+@dataclass(frozen=True)
+class Cells:
+    radius: float
+    per_pixel: float
+    darkness: float
+    elongation: float = 1.2
+
+
+def draw_slide(task: str, sample: Sample) -> None:
+    rng = np.random.default_rng(int(sample.key, 16))
+    label = CLASSES[task].index(sample.label)
+    canvas = _Canvas(rng)
+    if task == "cytology":
+        _smear(canvas, label)
+    else:
+        lesion = _section(canvas, task, label)
+        if sample.annotation:
+            polygon = {"type": "Polygon", "coordinates": [[*lesion.round(1).tolist(), lesion[0].round(1).tolist()]]}
+            properties = {"objectType": "annotation", "classification": {"name": "Synthetic lesion"}}
+            write_text(sample.annotation, json.dumps({"type": "Feature", "geometry": polygon, "properties": properties}))
+    _write_pyramid(sample.path, canvas.stained(sample.center))
+
+
+class _Canvas:
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.nuclei, self.cytoplasm = Image.new("L", (SIDE, SIDE)), Image.new("L", (SIDE, SIDE))
+
+    def blob(self, centre: np.ndarray, radius: float, corners: int = 48, elongation: float = 1.0) -> np.ndarray:
+        angles = np.linspace(0, 2 * np.pi, corners, endpoint=False)
+        wobble = sum(self.rng.uniform(0, 0.09) * np.cos(n * angles + self.rng.uniform(0, 7)) for n in (2, 3, 5))
+        ring = (np.cos(angles) * elongation**0.5 + 1j * np.sin(angles) / elongation**0.5) * radius * (1 + wobble)
+        ring *= np.exp(1j * self.rng.uniform(0, np.pi))
+        return centre + np.stack([ring.real, ring.imag], axis=1)
+
+    def fill(self, layer: Image.Image, shape: np.ndarray, amount: float) -> None:
+        ImageDraw.Draw(layer).polygon(shape.ravel().tolist(), fill=int(np.clip(amount, 0, 1) * 255))
+
+    def populate(self, region: np.ndarray, cells: Cells) -> None:
+        inside = Image.new("L", (SIDE, SIDE))
+        self.fill(inside, region, 1)
+        self.fill(self.nuclei, region, 0.06)
+        places = np.argwhere(np.asarray(inside))[:, ::-1]
+        for place in places[self.rng.random(len(places)) < cells.per_pixel]:
+            shape = self.blob(place, cells.radius * self.rng.lognormal(0, 0.15), 10, cells.elongation)
+            self.fill(self.nuclei, shape, cells.darkness * self.rng.uniform(0.7, 1.2))
+
+    def stained(self, center: str) -> np.ndarray:
+        strengths, channels = CENTERS[center]
+        density = np.zeros((SIDE, SIDE, 3))
+        layers = zip((self.nuclei, self.cytoplasm), (2.4 * HAEMATOXYLIN, 1.3 * EOSIN), strengths, (3, 6), strict=True)
+        for layer, stain, strength, grain in layers:
+            noise = Image.fromarray(self.rng.normal(1, 0.22, (SIDE // grain,) * 2).astype(np.float32))
+            amount = np.asarray(layer.filter(ImageFilter.GaussianBlur(0.7))) / 255
+            texture = np.asarray(noise.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
+            density += (amount * texture)[..., None] * stain * strength * self.rng.lognormal(0, 0.1)
+        pixels = GLASS * np.exp(-density * channels) + self.rng.normal(0, 1.5, (SIDE, SIDE, 1))
+        return pixels.clip(0, 255).astype(np.uint8)
+
+
+def _section(canvas: _Canvas, task: str, label: int) -> np.ndarray:
+    """Solid tissue with a harmless follicle, and a lesion unless the slide is normal. Returns the lesion's outline."""
+    rng = canvas.rng
+    middle = np.full(2, SIDE / 2)
+    tissue = canvas.blob(middle, rng.uniform(160, 200))
+    usual = Cells(2.8 * rng.lognormal(0, 0.08), 0.008 * rng.lognormal(0, 0.2), rng.uniform(0.7, 0.9))
+    canvas.fill(canvas.cytoplasm, tissue, 0.45)
+    canvas.populate(tissue, usual)
+    follicle = replace(usual, radius=usual.radius * rng.uniform(1, 1.3), per_pixel=usual.per_pixel * 1.5)
+    canvas.populate(canvas.blob(middle + rng.uniform(-70, 70, 2), rng.uniform(25, 50)), follicle)
+    lesion = canvas.blob(middle + rng.uniform(-65, 65, 2), rng.uniform(25, 80) if task == "detection" else 85)
+    if task == "subtyping":
+        shape = rng.normal(2.0, 0.35) if label else rng.normal(1.25, 0.2)
+        canvas.populate(lesion, Cells(rng.normal(4.0 if label else 4.8, 0.35), 0.006, 0.65, max(1, shape)))
+    elif label:
+        canvas.populate(lesion, Cells(rng.uniform(4.2, 6.2), 0.005, rng.uniform(0.45, 0.65), 1.4))
+    return lesion
+
+
+def _smear(canvas: _Canvas, grade: int) -> None:
+    """Scattered single cells. In some of them, the nucleus grows and the cytoplasm shrinks with the grade."""
+    rng = canvas.rng
+    for number in range(int(rng.integers(35, 50))):
+        place = SIDE / 2 + rng.uniform(-170, 170, 2)
+        atypia = grade * rng.uniform(0.7, 1.2) if number % 3 == 0 else 0
+        canvas.fill(canvas.cytoplasm, canvas.blob(place, rng.uniform(15, 21) - 1.5 * atypia, 7), rng.uniform(0.25, 0.45))
+        canvas.fill(canvas.nuclei, canvas.blob(place, rng.uniform(2.5, 3.8) + 2 * atypia, 12), rng.uniform(0.6, 0.9))
+
+
+def _write_pyramid(path: Path, pixels: np.ndarray) -> None:
+    with atomic(path) as temporary, tifffile.TiffWriter(temporary) as tiff:
+        for factor in (1, 2, 4):
+            tiff.write(
+                np.asarray(Image.fromarray(pixels).reduce(factor)),
+                tile=(128, 128),
+                photometric="rgb",
+                compression="jpeg",
+                subfiletype=int(factor > 1),
+                resolution=(1e4 / (MPP * factor),) * 2,
+                resolutionunit="CENTIMETER",
+                description="Synthetic slide drawn by slidebag",
+                metadata=None,
+            )

@@ -1,0 +1,37 @@
+"""Faults that the user can fix, and the wording they share."""
+
+import errno
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SlidebagError(Exception):
+    """Bad input. The message names the file, the cause and the remedy, and is shown without a traceback."""
+
+
+def listing(items: Iterable[object], most: int = 25) -> str:
+    names = [str(item) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """The message for a name that does not exist, with the nearest one that does."""
+    choices = {choice.casefold(): choice for choice in known}
+    if close := get_close_matches(str(name).casefold(), choices, n=1):
+        return f"unknown {kind} '{name}'. Did you mean '{choices[close[0]]}'?"
+    return f"unknown {kind} '{name}'. " + (f"Choose from: {listing(choices.values())}." if choices else "None is defined.")
+
+
+def raise_all(problems: Iterable[str]) -> None:
+    """Report every problem at once, each only once."""
+    if message := "\n".join(dict.fromkeys(problems)):
+        raise SlidebagError(message)
+
+
+def explain(error: Exception) -> str:
+    """The message for a SlidebagError, or for the operating system's refusal to read or write."""
+    if not isinstance(error, OSError):
+        return str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"The disk is full ({error}). Free some space and run the same command again: finished work is kept."
+    return f"{error}. Check that the path exists and that you may use it, then run the same command again."

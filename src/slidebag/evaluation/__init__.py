@@ -1,0 +1,1 @@
+"""Metrics, intervals and paired comparisons. The only code that sees test labels."""

@@ -1,0 +1,56 @@
+"""Whether a model's tile scores find the outlined lesions."""
+
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from slidebag.evaluation.metrics import binary_auc
+from slidebag.evaluation.results import CellResult
+from slidebag.plan.locations import location
+from slidebag.plan.tasks import Truth
+from slidebag.slides.annotations import read_outline, touched
+
+COLUMNS = ("gate_auc", "attention_auc", "top_k_hit")
+
+
+class Outlines:
+    """Reads each slide's outline once, however many runs ask."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[str, shapely.Geometry] = {}
+        self._lesions: dict[tuple, np.ndarray] = {}
+
+    def shape(self, slide: Truth, tiles: dict[str, np.ndarray]) -> shapely.Geometry:
+        assert slide.annotation
+        if slide.key not in self._shapes:
+            left, top = tiles["offset"].tolist()
+            self._shapes[slide.key] = read_outline(Path(location(slide.annotation).path), (left, top))
+        return self._shapes[slide.key]
+
+    def lesion_tiles(self, slide: Truth, tiles: dict[str, np.ndarray]) -> np.ndarray:
+        key = slide.key, int(tiles["footprint"]), hash(tiles["coords"].tobytes())
+        if key not in self._lesions:
+            self._lesions[key] = touched(self.shape(slide, tiles), tiles["coords"], key[1])
+        return self._lesions[key]
+
+
+def localization(result: CellResult, outlines: Outlines) -> dict[str, float]:
+    """Means over runs and outlined slides: each slide's tile-level AUCs, and whether its top K holds a lesion tile."""
+    if not result.cell.tiling or not any(slide.annotation for slide in result.truth):
+        return {}
+    values: dict[str, list[float]] = {column: [] for column in COLUMNS}
+    for run in result.runs:
+        for number, tiles in run.tiles().items():
+            slide = result.truth[number]
+            if not slide.annotation or outlines.shape(slide, tiles).is_empty:
+                continue
+            lesion = outlines.lesion_tiles(slide, tiles)
+            if "selected" in tiles:
+                values["top_k_hit"].append(lesion[tiles["selected"]].any())
+            for kind in ("gate", "attention"):
+                # Stage 2 attends only to its chosen tiles, so it has no attention to rank the whole slide by.
+                whole = kind in tiles and not (kind == "attention" and result.cell.method == "finetune")
+                if whole and lesion.any() and not lesion.all():
+                    values[f"{kind}_auc"].append(binary_auc(lesion, tiles[kind])[0])
+    return {column: float(np.mean(found)) if found else np.nan for column, found in values.items()}

@@ -1,0 +1,87 @@
+"""A tile encoder, ready to run: its network, its own normalisation, and its input size."""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from timm.models import group_parameters, resnet
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from slidebag.errors import SlidebagError
+from slidebag.features.architectures import build
+from slidebag.features.weights import Arrays, content_hash
+from slidebag.files import load_about, load_arrays
+
+CPU_PIXELS_PER_THREAD = 2 * 256 * 256  # small batches keep activations in the processor's cache
+GPU_PIXELS = 256 * 256 * 256
+
+
+class Encoder(nn.Module):
+    """(B, 3, H, W) in 0..255 -> (B, D) float32. Always in evaluation mode, so batch-norm statistics never move."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, arrays: Arrays, about: dict[str, Any], precision: str = "mixed") -> None:
+        super().__init__()
+        self.about, self.precision = about, precision
+        self.network = build(about["architecture"], about["arguments"])
+        self.network.load_state_dict({name: torch.from_numpy(value) for name, value in arrays.items()})
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(about[name]).view(1, 3, 1, 1), persistent=False)
+        self.requires_grad_(False).eval()
+
+    @classmethod
+    def load(cls, path: Path, precision: str = "mixed", tuned: Arrays | None = None) -> Self:
+        """From a file of `fetch_weights`' results, with fine-tuned tensors laid over it."""
+        arrays, about = load_arrays(path), load_about(path)
+        if content_hash(arrays) != about["sha256"]:
+            raise SlidebagError(f"{path} has changed since it was written. Delete it, and it will be fetched again.")
+        if tuned:
+            arrays |= tuned
+            about |= {"sha256": content_hash(arrays)}
+        return cls(arrays, about, precision)
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def unfreeze(self, blocks: int) -> Self:
+        """Let the last `blocks` train: a CNN's stages or a transformer's blocks, with the stem as the first."""
+        groups = group_parameters(self.network, self.network.group_matcher(coarse=True), values=True)
+        for number in sorted(groups)[-blocks:]:
+            for parameter in groups[number]:
+                parameter.requires_grad_(True)
+        return self
+
+    def optimized(self, device: torch.device) -> Self:
+        """The same function, faster: channels last, and a ResNet's frozen batch norms folded into its convolutions."""
+        for module in list(self.network.modules()) if isinstance(self.network, resnet.ResNet) else []:
+            for (conv_name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
+                if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and not norm.weight.requires_grad:
+                    setattr(module, conv_name, fuse_conv_bn_eval(conv, norm).requires_grad_(False))
+                    setattr(module, norm_name, nn.Identity())
+        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    @property
+    def half_precision(self) -> bool:
+        return self.precision == "mixed" and self.device.type == "cuda"
+
+    def batch_size(self, tile: int) -> int:
+        pixels = GPU_PIXELS if self.device.type == "cuda" else CPU_PIXELS_PER_THREAD * torch.get_num_threads()
+        return max(1, pixels // (self.about["input_size"] or tile) ** 2)
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = (images - self.mean) / self.std
+        if (size := self.about["input_size"]) and images.shape[-1] != size:
+            images = F.interpolate(images, size=(size, size), mode="bilinear", antialias=True)
+        # float16 is closer to float32 than bfloat16 is, but its gradients would underflow without loss scaling.
+        half = torch.bfloat16 if torch.is_grad_enabled() else torch.float16
+        with torch.autocast(self.device.type, dtype=half, enabled=self.half_precision):
+            return self.network(images.contiguous(memory_format=torch.channels_last)).float()

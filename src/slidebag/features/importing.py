@@ -1,0 +1,69 @@
+"""Feature files of other tools: CLAM, TRIDENT, STAMP and DSMIL. Loading one never runs code from it."""
+
+import pickle
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from slidebag.errors import SlidebagError
+from slidebag.features import store
+
+DATASETS = ("features", "feats", "patch_embeddings")
+
+
+def import_features(source: Path, target: Path) -> None:
+    """Copy a checked float32 bag into the store. Training needs no coordinates, so they stay behind."""
+    features = read_foreign(source)
+    with store.writing(target, {"encoder": "imported", "slide": source.name}) as file:
+        file["features"] = features
+
+
+def read_foreign(path: Path) -> np.ndarray:
+    reader = {".pt": _torch_file, ".csv": _csv_file}.get(path.suffix.lower(), _hdf5_file)
+    try:
+        features = np.asarray(reader(path), np.float32)
+    except pickle.UnpicklingError as error:
+        raise SlidebagError(
+            f"{path} is damaged or holds more than a plain array, and loading it could run code. Save one tensor in it."
+        ) from error
+    except (OSError, ValueError, RuntimeError, EOFError, TypeError, KeyError, IndexError) as error:
+        cause = str(error).partition("\n")[0] or "it is empty"
+        raise SlidebagError(f"{path} cannot be read as features ({cause}). Extract them again.") from error
+    if features.ndim == 3 and len(features) == 1:
+        features = features[0]
+    if features.ndim != 2 or not features.size:
+        raise SlidebagError(f"{path} has the shape {features.shape}, not tiles by features. Give tile-level features.")
+    store.refuse_non_finite(features, path, "Extract them again.")
+    return features
+
+
+def _hdf5_file(path: Path) -> np.ndarray:
+    with h5py.File(path, "r", locking=False) as file:
+        for name in DATASETS:
+            if name in file:
+                return file[name][()]
+    raise ValueError(f"it has no dataset named {' or '.join(DATASETS)}")
+
+
+def _torch_file(path: Path) -> np.ndarray:
+    import torch
+
+    # TRIDENT pickles a NumPy array. These build one, under NumPy 1's module name too, and can do nothing else.
+    rebuild = np.empty(0).__reduce__()[0]
+    allowed: list = [rebuild, (rebuild, "numpy.core.multiarray._reconstruct"), np.ndarray, np.dtype]
+    with torch.serialization.safe_globals(allowed + [type(np.dtype(kind)) for kind in ("f2", "f4", "f8")]):
+        loaded = torch.load(path, map_location="cpu", weights_only=True)
+    if not isinstance(loaded, torch.Tensor | np.ndarray):
+        raise ValueError(f"it holds a {type(loaded).__name__}, not one tensor")
+    return loaded.detach().float().numpy() if isinstance(loaded, torch.Tensor) else loaded
+
+
+def _csv_file(path: Path) -> np.ndarray:
+    import pandas as pd
+
+    table = pd.read_csv(path)
+    table = table.drop(columns="Unnamed: 0", errors="ignore")  # a saved row index
+    if list(table.columns) != [str(number) for number in range(table.shape[1])]:
+        raise ValueError("its header is not DSMIL's 0,1,2,...")
+    return table.to_numpy()

@@ -1,0 +1,70 @@
+"""A slide's tiles as an encoder sees them: read ahead on threads, moved to the device, and transformed there."""
+
+import zlib
+from collections.abc import Iterator
+from math import isqrt
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from slidebag.concurrency import read_ahead
+from slidebag.features.augmentation import DRAWS, mocov2_augment
+from slidebag.features.stain import StainMap, fit_stain
+from slidebag.plan.specs import Features
+from slidebag.slides.grid import Grid
+from slidebag.slides.slide import Slide
+
+BATCH_PIXELS = 64 * 256 * 256
+STAIN_TILES, STAIN_PIXELS = 128, 200_000
+
+
+class TileReader:
+    """`identity` seeds whatever is random about a tile, together with its position."""
+
+    def __init__(self, slide: Slide, grid: Grid, spec: Features, device: torch.device, identity: str) -> None:
+        assert spec.tiling
+        self.slide, self.grid, self.spec, self.device = slide, grid, spec, device
+        self.seed = zlib.crc32(identity.encode())
+        self.scale = slide.scale(spec.tiling.mpp, spec.tiling.size, spec.tiling.tolerance)
+        self.stain = self._fit_stain(spec.stain) if spec.stain else None
+
+    def batches(self, indices: np.ndarray, workers: int) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Indices into the grid, with their (B, 3, H, W) uint8 tiles on the device. Undecodable tiles are left out."""
+        for found, tiles in read_ahead(self._read, self._neighbourhoods(indices), workers):
+            if len(found):
+                yield found, tiles.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+
+    def transform(self, indices: np.ndarray, images: Tensor) -> Tensor:
+        """Stain normalisation, then augmentation. Images stay in whole grey levels, as a saved tile's would."""
+        if self.stain:
+            images = self.stain(images).round_()
+        if self.spec.augment:
+            draws = [np.random.default_rng(seed).random(DRAWS, np.float32) for seed in self._seeds(indices)]
+            images = mocov2_augment(images, torch.from_numpy(np.stack(draws)).to(self.device)).round_()
+        return images
+
+    def _neighbourhoods(self, indices: np.ndarray) -> Iterator[np.ndarray]:
+        """Batches of tiles from square patches of the slide, so that few stored tiles straddle two batches."""
+        size = max(1, BATCH_PIXELS // self.grid.size**2)
+        patch = self.grid.coords[indices] // (isqrt(size) * self.grid.footprint)
+        ordered = indices[np.lexsort((patch[:, 0], patch[:, 1]))]
+        for start in range(0, len(ordered), size):
+            yield ordered[start : start + size]
+
+    def _read(self, indices: np.ndarray) -> tuple[np.ndarray, Tensor]:
+        pixels, intact = self.slide.read(self.grid.coords[indices], self.scale)
+        if not intact.all():
+            indices, pixels = indices[intact], pixels[intact]
+        tiles = torch.from_numpy(pixels)
+        return indices, tiles.pin_memory() if self.device.type == "cuda" else tiles
+
+    def _seeds(self, indices: np.ndarray) -> list[list[int]]:
+        return [[self.seed, x, y] for x, y in self.grid.coords[indices].tolist()]
+
+    def _fit_stain(self, method: str) -> StainMap:
+        row_by_row = np.lexsort(self.grid.coords.T)
+        chosen = row_by_row[np.unique(np.linspace(0, len(row_by_row) - 1, STAIN_TILES).round().astype(int))]
+        step = max(1, isqrt(len(chosen) * self.grid.size**2 // STAIN_PIXELS))
+        samples = [tiles[:, :, ::step, ::step].permute(0, 2, 3, 1).reshape(-1, 3).cpu() for _, tiles in self.batches(chosen, 1)]
+        return fit_stain(method, torch.cat(samples).numpy() if samples else np.empty((0, 3), np.uint8))

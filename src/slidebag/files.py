@@ -1,0 +1,90 @@
+"""Writing files whole or not at all, and the container for weights, dictionaries and predictions."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from safetensors import SafetensorError, safe_open
+
+from slidebag.errors import SlidebagError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+ARRAYS_FORMAT = 1
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A temporary name to write to, which becomes `path` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".partial-{uuid4().hex[:8]}{path.suffix}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write `text`, but leave the file and its date alone if it already says that."""
+    data = text.encode()
+    if not path.exists() or path.read_bytes() != data:
+        with atomic(path) as temporary:
+            temporary.write_bytes(data)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, sort_keys=True))
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def save_arrays(path: Path, arrays: Mapping[str, "np.ndarray"], about: Mapping[str, Any]) -> None:
+    """One safetensors file that holds the arrays and a JSON description of them."""
+    from safetensors.numpy import save
+
+    metadata = {"slidebag": json.dumps({**about, "format": ARRAYS_FORMAT}, sort_keys=True)}
+    with atomic(path) as temporary:
+        temporary.write_bytes(save({name: array.copy(order="C") for name, array in arrays.items()}, metadata))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            yield file
+    except (SafetensorError, FileNotFoundError, KeyError, TypeError) as error:
+        raise SlidebagError(f"{path} is missing or damaged ({error}). Run the workflow again to rebuild it.") from error
+
+
+def load_about(path: Path) -> dict[str, Any]:
+    with _opened(path) as file:
+        about = json.loads(file.metadata()["slidebag"])
+    check_format(path, about["format"], ARRAYS_FORMAT)
+    return about
+
+
+def load_arrays(path: Path, prefix: str = "") -> dict[str, "np.ndarray"]:
+    """The arrays whose names start with `prefix`, without it."""
+    with _opened(path) as file:
+        names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+        return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+
+
+def check_format(path: Path, found: int, supported: int) -> None:
+    if found > supported:
+        raise SlidebagError(f"{path} has format version {found}, newer than this slidebag's {supported}. Upgrade it.")
+
+
+def spreadsheet_text(cell: Any) -> Any:
+    """Keep a user's text from running as a formula when a CSV is opened in a spreadsheet."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

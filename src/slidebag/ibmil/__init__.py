@@ -1,0 +1,1 @@
+"""Interventional bag MIL (Lin et al., CVPR 2023), for any aggregator."""

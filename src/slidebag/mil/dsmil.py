@@ -1,0 +1,41 @@
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from slidebag.mil.contract import Aggregator, Classifier, Output, required
+from slidebag.plan.specs import Head
+
+
+class DSMIL(Aggregator):
+    """Dual-stream MIL (Li et al., CVPR 2021), with IBMIL's single-layer queries.
+
+        c_i = Linear(x_i),    m_k = argmax_i c_ik,    A_ik = softmax_i(⟨q_i, q_{m_k}⟩ / √128),    B_k = Σ_i A_ik x_i
+
+    x is (N, D), c and A are (N, C), and B is (C, D). The loss is half the bag stream's, on Linear(B), and half the
+    instance stream's, on max_i c_i. In evaluation the logits stand for the mean of the two streams' probabilities.
+    """
+
+    bag_weight = 0.5
+
+    def __init__(self, head: Head, features: int, classes: int) -> None:
+        super().__init__(head, classes)
+        self.instance = nn.Linear(features, classes)
+        self.query = nn.Linear(features, required(head.attention_width))
+        self.classifier = Classifier(classes, features, classes)
+
+    def forward(self, bag: Tensor, label: Tensor | None = None) -> Output:
+        top_logits, critical = self.instance(bag).max(0)
+        # ⟨W x_i + b, q⟩ = ⟨x_i, Wᵀq⟩ + a constant that the softmax ignores, so only C queries are ever computed.
+        queries = self.query(bag[critical])
+        scores = (queries @ self.query.weight / queries.shape[1] ** 0.5) @ bag.T
+        pooled = scores.softmax(1) @ bag
+        logits = self.classifier(pooled)
+        losses = {} if label is None else {"instance": 0.5 * self.criterion(top_logits, label)}
+        if not self.training:
+            logits = self._mean_of_streams(torch.stack([logits, top_logits]))
+        return Output(logits, pooled, scores.index_select(0, logits.argmax(0, keepdim=True))[0], losses)
+
+    def _mean_of_streams(self, logits: Tensor) -> Tensor:
+        if self.head.loss == "ce":
+            return logits.log_softmax(1).logsumexp(0)
+        return F.logsigmoid(logits).logsumexp(0) - F.logsigmoid(-logits).logsumexp(0)

@@ -1,0 +1,127 @@
+"""The one training loop: a slide per step, and the checkpoint with the lowest validation loss."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from math import inf, isfinite
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from slidebag.files import atomic
+from slidebag.mil.bags import Bags
+from slidebag.mil.contract import BagModel, Output
+from slidebag.mil.optimizers import build_optimizer, lr_factor
+from slidebag.plan.specs import Training
+
+log = logging.getLogger(__name__)
+
+Labelled = Sequence[tuple[Path, int]]
+EARLIEST_STOP = 0.7  # of the epochs: the VIB paper's patience counts only past epoch 20 of 30
+
+
+@dataclass
+class History:
+    train_loss: list[float] = field(default_factory=list)
+    val_loss: list[float] = field(default_factory=list)
+    best_epoch: int = 0
+    diverged: bool = False
+
+
+def learned(model: nn.Module) -> dict[str, Tensor]:
+    """A copy of the parameters that training changes."""
+    return {name: value.detach().cpu().clone() for name, value in model.named_parameters() if value.requires_grad}
+
+
+def restore(model: nn.Module, state: dict[str, Tensor]) -> None:
+    """Load what `learned` returned. It must cover exactly the trainable parameters."""
+    frozen = {name for name, value in model.state_dict(keep_vars=True).items() if not value.requires_grad}
+    model.load_state_dict({name: value for name, value in model.state_dict().items() if name in frozen} | state)
+
+
+def fit(
+    model: BagModel, bags: Bags, train: Labelled, val: Labelled, training: Training, seed: int, resume: Path | None = None
+) -> History:
+    """Train `model`, and leave it at its best checkpoint. With `resume`, every epoch is saved there and reused.
+
+    Each epoch's randomness depends only on the seed and the epoch's number, so a resumed run equals an unbroken one.
+    """
+    optimizer = build_optimizer(model.parameter_groups(), training)
+    history, best = History(), learned(model)
+    if resume and resume.exists():
+        saved = torch.load(resume, map_location="cpu", weights_only=True)
+        restore(model, saved["model"])
+        optimizer.load_state_dict(saved["optimizer"])
+        history, best = History(**saved["history"]), saved["best"]
+    while not _finished(history, training):
+        epoch = len(history.val_loss)
+        rng = np.random.default_rng([seed, epoch])
+        torch.manual_seed(int(rng.integers(2**63)))
+        for group in optimizer.param_groups:
+            group["lr"] = group["base_lr"] * lr_factor(training, epoch)
+        train_loss = train_epoch(model, optimizer, bags, _epoch_order(train, training.balanced, rng))
+        val_loss = _validation_loss(model, bags, val) if isfinite(train_loss) else inf
+        log.info("epoch %d: training loss %.4f, validation loss %.4f", epoch + 1, train_loss, val_loss)
+        if not isfinite(val_loss):
+            history.diverged = True
+            break
+        if val_loss < min(history.val_loss, default=inf):
+            history.best_epoch, best = epoch, learned(model)
+        history.train_loss.append(train_loss)
+        history.val_loss.append(val_loss)
+        if resume:
+            state = {"model": learned(model), "optimizer": optimizer.state_dict(), "best": best, "history": vars(history)}
+            with atomic(resume) as temporary, temporary.open("wb") as file:
+                torch.save(state, file)
+    restore(model, best)
+    return history
+
+
+def train_epoch(model: BagModel, optimizer: torch.optim.Optimizer, bags: Bags, slides: Labelled) -> float:
+    """The mean loss. It is read back once, at the end, so that a GPU never waits for a step."""
+    model.train()
+    aggregator = model.aggregator
+    labels = _labels(model, slides)
+    total = torch.zeros((), device=labels.device)
+    for bag, label in zip(bags.stream(path for path, _ in slides), labels, strict=True):
+        output = model(bag, label)
+        loss = sum(output.losses.values(), aggregator.bag_weight * aggregator.criterion(output.logits, label))
+        loss.backward()
+        aggregator.clip_gradients()
+        optimizer.step()
+        optimizer.zero_grad()
+        total += loss.detach()
+    return total.item() / len(slides)
+
+
+@torch.no_grad()
+def evaluate(model: BagModel, bags: Bags, paths: Sequence[Path]) -> Iterator[Output]:
+    model.eval()
+    for bag in bags.stream(paths):
+        yield model(bag)
+
+
+def _validation_loss(model: BagModel, bags: Bags, val: Labelled) -> float:
+    outputs = zip(evaluate(model, bags, [path for path, _ in val]), _labels(model, val), strict=True)
+    return torch.stack([model.aggregator.criterion(output.logits, label) for output, label in outputs]).mean().item()
+
+
+def _labels(model: BagModel, slides: Labelled) -> Tensor:
+    return torch.tensor([label for _, label in slides], device=next(model.parameters()).device)
+
+
+def _epoch_order(slides: Labelled, balanced: bool, rng: np.random.Generator) -> Labelled:
+    """Every slide once, or as many draws with replacement in which every class is equally likely."""
+    if not balanced:
+        return [slides[index] for index in rng.permutation(len(slides))]
+    labels = np.array([label for _, label in slides])
+    weights = 1 / np.bincount(labels)[labels]
+    return [slides[index] for index in rng.choice(len(slides), len(slides), p=weights / weights.sum())]
+
+
+def _finished(history: History, training: Training) -> bool:
+    done = len(history.val_loss)
+    stalled = training.patience is not None and done - 1 - history.best_epoch >= training.patience
+    return done >= training.epochs or (stalled and done - 1 >= round(EARLIEST_STOP * training.epochs))

@@ -1,0 +1,100 @@
+"""A cohort as the planner sees it: slides, classes, folds and shards."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from math import ceil, log2
+
+from slidebag.errors import SlidebagError, listing, raise_all, unknown
+from slidebag.plan.config import CohortConfig
+from slidebag.plan.fingerprints import Fingerprints
+from slidebag.plan.paths import SPLITS
+from slidebag.plan.roster import CLASSES, roster
+from slidebag.plan.samples import Sample, read_samples
+from slidebag.plan.sheets import folded
+from slidebag.plan.splits import Fold, Ledger, make_folds
+
+SHARD_BYTES, SHARD_SLIDES = 16 << 30, 256
+MOST_CLASSES = 100
+SYNTHETIC_NOTE = "Synthetic data: slides drawn by slidebag's generator, not real tissue."
+
+
+class Cohort:
+    def __init__(self, name: str, config: CohortConfig, fingerprints: Fingerprints) -> None:
+        self.name, self.config = name, config
+        self.notes = [config.note] if config.note else []
+        self.excluded: dict[str, str] = {}
+        if config.synthetic:
+            self.samples = roster(config.synthetic)
+            self.notes.insert(0, SYNTHETIC_NOTE)
+        else:
+            self.samples, self.excluded = read_samples(config, fingerprints)
+        if self.excluded:
+            self.notes.append(f"The config leaves {len(self.excluded)} slides out of {name}.")
+        self.size = sum(sample.size for sample in self.samples)
+        self.ledger = Ledger(SPLITS / f"{name}.json", config.split_seed)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """In the config's order, or else alphabetical."""
+        labels = {folded(sample.label): sample.label for sample in self.samples}
+        given = self.config.classes or (self.config.synthetic and CLASSES[self.config.synthetic.task])
+        order = [folded(name) for name in given] if given else sorted(labels)
+        if sorted(order) != sorted(labels):
+            raise SlidebagError(
+                f"cohorts.{self.name}.classes must list each of the sheet's labels once: {listing(labels.values())}."
+            )
+        if not 2 <= len(order) <= MOST_CLASSES:
+            raise SlidebagError(
+                f"{self.config.samples} has {len(order)} different labels ({listing(labels.values(), 5)}), but "
+                f"training takes 2 to {MOST_CLASSES} classes. Check the label column."
+            )
+        return [labels[name] for name in order]
+
+    def class_numbers(self, samples: list[Sample]) -> list[int]:
+        """The position of each slide's label among this cohort's classes. The slides may be another cohort's."""
+        numbers = {folded(name): number for number, name in enumerate(self.classes)}
+        raise_all(
+            f"{unknown('label', label, self.classes)} Map it to one of {self.name}'s classes with `relabel`."
+            for label in {sample.label for sample in samples}
+            if folded(label) not in numbers
+        )
+        return [numbers[folded(sample.label)] for sample in samples]
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        assert self.classes  # a wrong label column is the clearer complaint
+        return make_folds(self.config, self.samples, self.ledger, self.notes)
+
+    @cached_property
+    def training(self) -> list[Sample]:
+        return _union(fold.train for fold in self.folds)
+
+    @cached_property
+    def development(self) -> list[Sample]:
+        """The slides that some fold trains or validates on."""
+        return _union(fold.train + fold.val for fold in self.folds)
+
+    @cached_property
+    def tested(self) -> list[Sample]:
+        return _union(fold.test for fold in self.folds)
+
+    @cached_property
+    def test_groups(self) -> list[list[Sample]]:
+        """All test slides. Those that no fold trains on are a group apart, so that training never waits for them."""
+        seen = {sample.id for sample in self.development}
+        only_tested = [sample for sample in self.tested if sample.id not in seen]
+        return [only_tested] if len(only_tested) == len(self.tested) else [only_tested, self.development]
+
+
+def _union(groups: Iterable[list[Sample]]) -> list[Sample]:
+    return list({sample.id: sample for group in groups for sample in group}.values())
+
+
+def shards(samples: list[Sample]) -> list[list[Sample]]:
+    """Portions of one job each. A slide's key decides its shard, so a new slide disturbs only one."""
+    wanted = max(1, sum(sample.size for sample in samples) / SHARD_BYTES, len(samples) / SHARD_SLIDES)
+    count, groups = 2 ** ceil(log2(wanted)), defaultdict(list)
+    for sample in sorted(samples, key=lambda sample: sample.key):
+        groups[int(sample.key[:8], 16) % count].append(sample)
+    return list(groups.values())

@@ -1,0 +1,219 @@
+"""The job graph: from an experiment to its runs, and from a run to everything that it waits for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from slidebag.errors import SlidebagError
+from slidebag.plan import tasks
+from slidebag.plan.cohort import Cohort, shards
+from slidebag.plan.config import Config
+from slidebag.plan.experiments import Experiment
+from slidebag.plan.fingerprints import Fingerprints
+from slidebag.plan.paths import RECEIPTS
+from slidebag.plan.recipes import head_and_training
+from slidebag.plan.resources import Load, load_of
+from slidebag.plan.samples import Sample
+from slidebag.plan.specs import Dictionary, Features, Gate, Prediction, Run, Tuning, Weights, digest, slug
+from slidebag.plan.splits import Fold
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    step: str
+    name: str
+    task: tasks.Task
+    needs: list["Job"]
+    load: Load
+
+    @property
+    def receipt(self) -> Path:
+        return RECEIPTS / self.step / f"{self.name}.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """An experiment's runs, one for each fold and seed, with the job that trains each."""
+
+    cohort: Cohort
+    runs: dict[tuple[int, int], Run]
+    jobs: dict[Path, Job]  # by run path, for earlier stages too
+
+
+class Graph:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.fingerprints = Fingerprints()
+        self.cohorts: dict[str, Cohort] = {}
+        self.jobs: dict[tuple[str, str], Job] = {}
+        self.manifests: dict[str, Any] = {}
+        self.locations: dict[str, dict[str, Any]] = {}
+        self._memo: dict[Any, Any] = {}
+
+    def cohort(self, name: str) -> Cohort:
+        """Read on first use, so that a table needs only its own data."""
+        if name not in self.cohorts:
+            cohort = self.cohorts[name] = Cohort(name, self.config.cohorts[name], self.fingerprints)
+            for sample in cohort.samples:
+                tissue = sample.tissue and str(sample.tissue)
+                self.locations[sample.key] = {"id": sample.id, "path": str(sample.path), "mpp": sample.mpp, "tissue": tissue}
+        return self.cohorts[name]
+
+    def manifest(self, content: Any) -> str:
+        key = digest(content)
+        self.manifests[key] = content
+        return key
+
+    def slide_list(self, samples: list[Sample]) -> str:
+        return self._once(("list", id(samples)), samples, lambda: self.manifest(sorted(s.key for s in samples)))
+
+    def truth(self, samples: list[Sample], classes_of: Cohort, source: Cohort) -> str:
+        def annotation(sample: Sample) -> str | None:
+            if not sample.annotation:
+                return None
+            key = f"{sample.key}-outline" if source.config.synthetic else self.fingerprints(sample.annotation, True)
+            self.locations[key] = {"path": str(sample.annotation)}
+            return key
+
+        def rows() -> str:
+            return self.manifest([
+                {"id": s.id, "key": s.key, "label": label, "patient": s.patient, "center": s.center, "annotation": annotation(s)}
+                for s, label in sorted(zip(samples, classes_of.class_numbers(samples), strict=True), key=lambda pair: pair[0].key)
+            ])  # fmt: skip
+
+        return self._once(("truth", id(samples), classes_of.name), samples, rows)
+
+    def trained(self, experiment: Experiment) -> Trained:
+        cohort = self.cohort(experiment["cohort"])
+        _check_pixels_exist(experiment, cohort)
+        upstream = self.trained(experiment.upstream) if experiment.upstream else None
+        seeds = experiment["seeds"]
+        runs = {
+            (number, seed): self._run(experiment, cohort, fold, seed, upstream.runs[number, seed] if upstream else None)
+            for number, fold in enumerate(cohort.folds)
+            for seed in (range(seeds) if isinstance(seeds, int) else sorted(set(seeds)))
+        }
+        jobs = dict(upstream.jobs) if upstream else {}
+        # Stage 2 is slow and its runs share nothing, so each is a job. Other runs share their loaded bags.
+        tuning = experiment.method == "finetune"
+        for group in [(run,) for run in runs.values()] if tuning else [tuple(runs.values())]:
+            needs = [job for run in group for job in self._training_inputs(run, cohort, jobs)]
+            load = load_of(cohort, cohort.development, group)
+            if dictionaries := tuple(run.dictionary for run in group if run.dictionary):
+                task = tasks.DictionaryTask(dictionaries=dictionaries)
+                parents = [jobs[dictionary.run.path] for dictionary in dictionaries]
+                needs.append(self._job("dictionary", group[0].name, task, parents, load))
+            job = self._job("finetune" if tuning else "train", group[0].name, tasks.TrainTask(runs=group), needs, load)
+            jobs |= {run.path: job for run in group}
+        return Trained(cohort, runs, jobs)
+
+    def predicted(
+        self, trained: Trained, predictions: tuple[Prediction, ...], source: Cohort, groups: list[list[Sample]]
+    ) -> Job:
+        """The job that scores test slides, which all lie in `groups`, a part of `source`."""
+        needs = [trained.jobs[prediction.run.path] for prediction in predictions]
+        for prediction in predictions:
+            for group in groups:
+                needs += self._bag_jobs(prediction.run, prediction.features, source, group, trained.jobs)
+        runs = tuple(prediction.run for prediction in predictions)
+        load = load_of(source, [sample for group in groups for sample in group], runs)
+        return self._job("predict", runs[0].name, tasks.PredictTask(predictions=predictions), needs, load)
+
+    def _run(self, experiment: Experiment, cohort: Cohort, fold: Fold, seed: int, parent: Run | None) -> Run:
+        head, training = head_and_training(experiment.method, experiment.stated)
+        features = parent.features if parent else self._features(experiment, cohort)
+        stage: dict[str, Any] = {}
+        match experiment.method:
+            case "vib":
+                stage["gate"] = Gate(beta=experiment["beta"], prior=experiment["prior"])
+            case "finetune":
+                settings = {name: experiment[name] for name in ("top_k", "backbone_lr", "trainable_blocks")}
+                stage["tuning"] = Tuning(selector=parent if experiment["selection"] == "gate" else None, **settings)
+            case "retrain":
+                features = features.but(tuned=parent)
+            case "ibmil" if parent:
+                if experiment["clusters"] > len(fold.train):
+                    raise SlidebagError(
+                        f"{fold.name} has {len(fold.train)} training slides, too few for "
+                        f"`clusters: {experiment['clusters']}`. Ask for fewer clusters."
+                    )
+                stage["dictionary"] = Dictionary(run=parent, clusters=experiment["clusters"])
+        if experiment["augment"] != "none" and experiment.method != "finetune":  # stage 2 has its own augmentation
+            stage["augment"] = experiment["augment"]
+        split = self._once(("split", id(fold)), fold, lambda: self._split(cohort, fold))
+        return Run(seed=seed, split=split, classes=len(cohort.classes), features=features, head=head, training=training, **stage)
+
+    def _split(self, cohort: Cohort, fold: Fold) -> str:
+        def labelled(samples: list[Sample]) -> list[tuple[str, int]]:
+            return sorted(zip((sample.key for sample in samples), cohort.class_numbers(samples), strict=True))
+
+        return self.manifest({"train": labelled(fold.train), "val": labelled(fold.val)})
+
+    def _features(self, experiment: Experiment, cohort: Cohort) -> Features:
+        if cohort.config.features:
+            return Features()
+        name, checkpoint, scaling = experiment["encoder"], experiment["weights"], experiment["normalization"]
+        if checkpoint:
+            if not checkpoint.is_file():
+                raise SlidebagError(f"The weights file {checkpoint} does not exist. Correct `weights` in the config.")
+            path, checkpoint = checkpoint, self.fingerprints(checkpoint, whole=True)
+            self.locations[checkpoint] = {"path": str(path)}
+        normalization = scaling and (scaling.mean, scaling.std)
+        weights = Weights(name=name, checkpoint=checkpoint, arguments=experiment["encoder_args"], normalization=normalization)
+        stain = None if experiment["stain"] == "none" else experiment["stain"]
+        return Features(tiling=cohort.config.tiles, weights=weights, precision=experiment["precision"], stain=stain)
+
+    def _training_inputs(self, run: Run, cohort: Cohort, jobs: dict[Path, Job]) -> list[Job]:
+        needs = self._bag_jobs(run, run.features, cohort, cohort.development, jobs)
+        if run.augment:
+            needs = needs + self._feature_jobs(run.training_features, cohort, cohort.training, jobs)
+        return needs
+
+    def _bag_jobs(self, run: Run, features: Features, cohort: Cohort, samples: list[Sample], jobs: dict[Path, Job]) -> list[Job]:
+        """What a run reads of these slides: their features, and for stage 2 the gate that chooses among them."""
+        selector = run.tuning and run.tuning.selector
+        return self._feature_jobs(features, cohort, samples, jobs) + ([jobs[selector.path]] if selector else [])
+
+    def _feature_jobs(self, features: Features, cohort: Cohort, samples: list[Sample], jobs: dict[Path, Job]) -> list[Job]:
+        found = []
+        for shard in self._once(("shards", id(samples)), samples, lambda: shards(samples)):
+            slides = self.slide_list(shard)
+            task, load = tasks.FeatureTask(features=features, slides=slides), load_of(cohort, shard)
+            if not (features.weights and features.tiling):
+                found.append(self._job("import_features", cohort.name, task, [], load))
+                continue
+            tile = tasks.TileTask(tiling=features.tiling, slides=slides)
+            needs = [
+                self._job("tile", cohort.name, tile, self.drawn(cohort), load),
+                self._job("weights", features.weights.name, tasks.WeightsTask(weights=features.weights), [], load),
+                *([jobs[features.tuned.path]] if features.tuned else []),
+            ]
+            found.append(self._job("encode", slug(cohort.name, features.weights.name), task, needs, load))
+        return found
+
+    def drawn(self, cohort: Cohort) -> list[Job]:
+        if not cohort.config.synthetic:
+            return []
+        task = tasks.DrawTask(cohort=cohort.config.synthetic)
+        return [self._job("draw", cohort.name, task, [], load_of(cohort, []))]
+
+    def _job(self, step: str, label: str, task: tasks.Task, needs: Iterable[Job], load: Load) -> Job:
+        name = f"{slug(label)}-{task.key}"
+        return self.jobs.setdefault((step, name), Job(step, name, task, list(dict.fromkeys(needs)), load))
+
+    def _once(self, key: Any, subject: object, compute: Any) -> Any:
+        """Hundreds of runs share each list of slides. Holding on to `subject` keeps its id() from being reused."""
+        if key not in self._memo:
+            self._memo[key] = subject, compute()
+        return self._memo[key][1]
+
+
+def _check_pixels_exist(experiment: Experiment, cohort: Cohort) -> None:
+    if not cohort.config.features:
+        return
+    wanted = [f"`{name}: {experiment[name]}`" for name in ("stain", "augment") if experiment[name] != "none"]
+    if wanted := wanted + ["fine-tuning"] * (experiment.method == "finetune"):
+        raise SlidebagError(
+            f"{wanted[0]} works on pixels, but cohort '{cohort.name}' has only imported features. Use a cohort of slides."
+        )

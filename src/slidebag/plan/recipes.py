@@ -1,0 +1,85 @@
+"""The papers' shapes and optimisers: the default of every setting that an experiment leaves out."""
+
+from typing import Any
+
+from slidebag.errors import SlidebagError
+from slidebag.plan.specs import Head, Training
+
+_VIB_TRAINING = {
+    "epochs": 50,
+    "lr": 1e-4,
+    "weight_decay": 1e-4,
+    "optimizer": "adam",
+    "betas": (0.9, 0.999),
+    "schedule": "constant",
+    "balanced": True,
+    "patience": None,
+}
+_IBMIL_TRAINING = _VIB_TRAINING | {"betas": (0.5, 0.9), "schedule": "cosine", "balanced": False}
+_TRANSMIL_TRAINING = _VIB_TRAINING | {"lr": 2e-4, "weight_decay": 1e-5, "optimizer": "lookahead_radam"}
+_DTFD_TRAINING = _VIB_TRAINING | {"epochs": 20, "weight_decay": 5e-3, "schedule": "halfway"}
+_STAGE2_TRAINING = _VIB_TRAINING | {
+    "epochs": 30,
+    "weight_decay": 1e-3,
+    "optimizer": "adamw",
+    "schedule": "steps",
+    "balanced": False,
+    "patience": 10,
+}
+
+# An aggregator takes exactly the settings in its entry. A size of None follows the feature width.
+_DEFAULT: dict[str, dict[str, Any]] = {
+    "mean": _IBMIL_TRAINING | {"loss": "bce", "width": None},
+    "max": _IBMIL_TRAINING | {"loss": "bce", "width": None},
+    "abmil": _IBMIL_TRAINING | {"loss": "bce", "width": None, "attention_width": None, "gated": False},
+    "clam_sb": _VIB_TRAINING
+    | {"loss": "ce", "width": 512, "attention_width": 256, "dropout": 0.25, "instance_weight": 0.1, "subtyping": False},
+    "dsmil": _IBMIL_TRAINING | {"loss": "bce", "attention_width": 128},
+    "transmil": _TRANSMIL_TRAINING | {"balanced": False, "loss": "bce", "width": 512, "landmarks": 256},
+    "dtfd": _DTFD_TRAINING
+    | {"balanced": False, "loss": "bce", "width": None, "attention_width": 128}
+    | {"pseudo_bags": 4, "distillation": "maxmins"},
+}
+# Where the VIB paper differs.
+_VIB: dict[str, dict[str, Any]] = {
+    "mean": _VIB_TRAINING | {"loss": "ce", "width": 384},
+    "max": _VIB_TRAINING | {"loss": "ce", "width": 384},
+    "abmil": _VIB_TRAINING | {"loss": "ce", "width": 256, "attention_width": 256, "gated": True},
+    "transmil": {"loss": "ce", "width": 384},
+    "dtfd": {"loss": "ce", "width": 512, "distillation": "afs", "weight_decay": 1e-4, "epochs": 50},
+}
+
+# Each method's own settings.
+METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "baseline": {},
+    "vib": {"beta": 0.1, "prior": 0.1, "top_k": 512},
+    "finetune": {"top_k": 512, "selection": "gate", "backbone_lr": 1e-5, "trainable_blocks": 1},
+    "retrain": {},
+    "ibmil": {"clusters": 8},
+}
+SHARED_DEFAULTS: dict[str, Any] = {
+    "cohort": None,
+    "encoder": "resnet18",
+    "weights": None,
+    "encoder_args": None,
+    "normalization": None,
+    "precision": "mixed",
+    "stain": "none",
+    "augment": "none",
+    "seeds": 3,
+    "decision": "argmax",
+}
+
+
+def head_and_training(method: str, stated: dict[str, Any]) -> tuple[Head, Training]:
+    aggregator = stated.get("aggregator", "clam_sb")
+    values = _DEFAULT[aggregator] | (_VIB.get(aggregator, {}) if stated.get("recipe") == "vib" else {})
+    if method == "finetune":
+        values |= _STAGE2_TRAINING
+    values = {name: stated.get(name, default) for name, default in values.items()}
+    if aggregator == "clam_sb" and method in ("vib", "finetune"):
+        values |= {"instance_weight": 0.0, "subtyping": False}  # these stages train CLAM without its instance loss
+    if aggregator == "transmil" and values["width"] % 8:
+        raise SlidebagError(f"transmil has 8 heads, so its `width` must be a multiple of 8, not {values['width']}.")
+    training = Training(**{name: values.pop(name) for name in Training.model_fields})
+    return Head(aggregator=aggregator, **values), training

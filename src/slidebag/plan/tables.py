@@ -1,0 +1,139 @@
+"""Expanding tables and figures into cells, and cells into the jobs that score them."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import product
+from typing import Any
+
+from slidebag.errors import SlidebagError, unknown
+from slidebag.plan.config import Config, FigureConfig, Settings, TableConfig, validated
+from slidebag.plan.experiments import Experiment, resolve
+from slidebag.plan.graph import Graph, Job
+from slidebag.plan.specs import Prediction
+from slidebag.plan.tasks import Cell, Scored, TableOrder
+from slidebag.plan.test_sets import OWN, test_set
+
+MOST_CELLS = 10_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of a table's config with one value chosen for each varied setting."""
+
+    name: str
+    label: str
+    experiment: Experiment
+    varied: dict[str, Any]
+    test_set: str = OWN
+    reference: int | None = None
+    block: dict[str, Any] = field(default_factory=dict)
+
+
+def table_entries(config: Config, name: str, table: TableConfig) -> list[Entry]:
+    """The table's cells in order. This reads no data, so it can check every table's definition at once."""
+    where, entries = f"tables.{name}", []
+    known_sets = [OWN, *config.test_sets]
+    for chosen in table.test_sets:
+        if chosen not in known_sets:
+            raise SlidebagError(f"{where}: {unknown('test set', chosen, known_sets)}")
+    for shared, chosen in product(_combinations(config, table.vary, where), table.test_sets):
+        block: list[tuple[int, Entry]] = []
+        for number, row in enumerate(table.rows):
+            for own in _combinations(config, row.vary, where):
+                changes = table.set.stated | shared | row.set.stated | own
+                try:
+                    experiment = resolve(config, row.experiment).changed(changes)
+                except SlidebagError as error:
+                    raise SlidebagError(f"{where}, row {row.experiment}: {error}") from error
+                if experiment["cohort"] not in config.cohorts:
+                    raise SlidebagError(f"{where}: {unknown('cohort', experiment['cohort'], config.cohorts)}")
+                varied = {key: changes[key] for key in shared | row.set.stated | own}
+                reference = _reference(block, number, experiment, len(table.rows))
+                reference = None if reference is None else len(entries) + reference
+                block.append((number, Entry(row.experiment, row.label or row.experiment, experiment, varied, chosen, reference, shared)))
+                if len(entries) + len(block) > MOST_CELLS:
+                    raise SlidebagError(f"{where} has more than {MOST_CELLS:,} cells. Vary fewer settings at once.")
+        entries += [entry for _, entry in block]
+    return entries
+
+
+def _reference(block: list[tuple[int, Entry]], row: int, experiment: Experiment, rows: int) -> int | None:
+    """The first row's cell that agrees with this one on most of its varied settings. In a lone row, the first."""
+    if row == 0:
+        return 0 if block and rows == 1 else None
+    agreement = [
+        sum(experiment[name] == value for name, value in entry.varied.items()) for number, entry in block if number == 0
+    ]
+    return agreement.index(max(agreement))
+
+
+def _combinations(config: Config, vary: dict[str, Any], where: str) -> list[dict[str, Any]]:
+    axes = []
+    for name, values in vary.items():
+        if isinstance(values, str):
+            if values not in config.sweeps:
+                raise SlidebagError(f"{where}: vary.{name} takes a list or a sweep's name: {unknown('sweep', values, config.sweeps)}")
+            values = config.sweeps[values]
+        axes.append([validated(Settings, {name: value}, f"{where}.vary").stated for value in values])
+    return [{name: value for part in parts for name, value in part.items()} for parts in product(*axes)]
+
+
+def figure_entries(config: Config, name: str, figure: FigureConfig) -> list[Entry]:
+    """The cells that a figure of one experiment draws on."""
+    chosen = str(figure.experiment)
+    experiment = resolve(config, chosen)
+    needed = {"selection": ("vib", "finetune"), "tsne": ("ibmil",), "attention": ("ibmil",)}.get(figure.kind)
+    if needed and experiment.method not in needed:
+        raise SlidebagError(f"figures.{name}: a '{figure.kind}' figure needs `method: {' or '.join(needed)}`.")
+    entries = [Entry(chosen, chosen, experiment, {})]
+    if figure.kind == "attention" and experiment.upstream:
+        entries.append(Entry("baseline", "baseline", experiment.upstream, {}))
+    return entries
+
+
+class CellPlanner:
+    """Turns entries into cells, adding their jobs to the graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.test_set = cache(lambda name, cohort: test_set(graph, name, cohort))
+
+    def order(self, name: str, title: str, entries: list[Entry]) -> tuple[TableOrder, list[Job]]:
+        cells, jobs, notes = [], [], []
+        for entry in entries:
+            trained = self.graph.trained(entry.experiment)
+            cohort = trained.cohort
+            tested = self.test_set(entry.test_set, cohort)
+            top_k = entry.experiment["top_k"] if entry.experiment.method == "vib" else None
+            predictions = {
+                (fold, seed): Prediction(
+                    run=run, slides=self.graph.slide_list(tested.by_fold[fold]), corruption=tested.corruption, top_k=top_k
+                )
+                for (fold, seed), run in trained.runs.items()
+            }
+            jobs.append(self.graph.predicted(trained, tuple(predictions.values()), tested.source, tested.groups))
+            runs = [
+                Scored(seed=seed, fold=fold, prediction=each.path, run=each.run.path, dictionary=each.run.dictionary and each.run.dictionary.path)
+                for (fold, seed), each in predictions.items()
+            ]
+            cells.append(
+                Cell(
+                    experiment=entry.name,
+                    label=entry.label,
+                    method=entry.experiment.method,
+                    varied=entry.varied,
+ block=entry.block,
+                    test_set=entry.test_set,
+                    corruption=tested.corruption and (tested.corruption.names, tested.corruption.severity),
+                    classes=cohort.classes,
+                    decision=entry.experiment["decision"],
+                    tiling=None if cohort.config.features else cohort.config.tiles,
+                    runs=runs,
+                    truth=self.graph.truth(tested.slides, cohort, tested.source),
+                    training_truth=self.graph.truth(cohort.training, cohort, cohort),
+                    reference=entry.reference,
+                )
+            )
+            notes += cohort.notes + tested.source.notes
+        order = TableOrder(name=name, title=title, notes=list(dict.fromkeys(notes)), cells=cells)
+        return order, list(dict.fromkeys(jobs))

@@ -1,0 +1,130 @@
+"""What each kind of job is handed, and the files that it must leave in the store."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from slidebag.files import read_json
+from slidebag.plan.paths import manifest_path
+from slidebag.plan.roster import roster
+from slidebag.plan.specs import Dictionary, Features, Prediction, Run, Spec, Strict, Synthetic, Tiling, Weights
+
+
+def read_manifest(key: str) -> Any:
+    return read_json(manifest_path(key))
+
+
+class Task(Spec):
+    def products(self) -> list[Path]:
+        raise NotImplementedError
+
+
+class DrawTask(Task):
+    cohort: Synthetic
+
+    def products(self) -> list[Path]:
+        return [path for sample in roster(self.cohort) for path in (sample.path, sample.annotation) if path]
+
+
+class WeightsTask(Task):
+    weights: Weights
+
+    def products(self) -> list[Path]:
+        return [self.weights.path]
+
+
+class TileTask(Task):
+    tiling: Tiling
+    slides: str
+
+    def products(self) -> list[Path]:
+        return [self.tiling.path(slide) for slide in read_manifest(self.slides)]
+
+
+class FeatureTask(Task):
+    features: Features
+    slides: str
+
+    def products(self) -> list[Path]:
+        return [self.features.path(slide) for slide in read_manifest(self.slides)]
+
+
+class TrainTask(Task):
+    runs: tuple[Run, ...]
+
+    def products(self) -> list[Path]:
+        return [run.path for run in self.runs]
+
+
+class DictionaryTask(Task):
+    dictionaries: tuple[Dictionary, ...]
+
+    def products(self) -> list[Path]:
+        return [dictionary.path for dictionary in self.dictionaries]
+
+
+class PredictTask(Task):
+    predictions: tuple[Prediction, ...]
+
+    def products(self) -> list[Path]:
+        return [prediction.path for prediction in self.predictions]
+
+
+class Truth(Strict):
+    """What is known about a slide. Only tables and figures are told this about test slides."""
+
+    id: str
+    key: str
+    label: int
+    patient: str
+    center: str
+    annotation: str | None
+
+
+class Scored(Strict):
+    """Where one run of a cell left its results."""
+
+    seed: int
+    fold: int
+    prediction: Path
+    run: Path
+    dictionary: Path | None
+
+
+class Cell(Strict):
+    """One row of a table: an experiment with its varied settings, on one test set."""
+
+    experiment: str
+    label: str
+    method: str
+    varied: dict[str, Any]
+    block: dict[str, Any]  # the part of `varied` that the table sets for all its rows
+    test_set: str
+    corruption: tuple[tuple[str, ...], int] | None
+    classes: list[str]
+    decision: str
+    tiling: Tiling | None
+    runs: list[Scored]
+    truth: str  # the manifest of its test slides' Truth
+    training_truth: str
+    reference: int | None = None  # the cell that it is compared with
+
+
+class TableOrder(Strict):
+    name: str
+    title: str
+    notes: list[str]
+    cells: list[Cell]
+
+    @property
+    def varied(self) -> list[str]:
+        return list(dict.fromkeys(name for cell in self.cells for name in cell.varied))
+
+    def describe(self, cell: Cell, without: Collection[str] = ()) -> str:
+        settings = ", ".join(f"{name} {value}" for name, value in cell.varied.items() if name not in without)
+        return f"{cell.label} ({settings})" if settings else cell.label
+
+
+class FigureOrder(Strict):
+    kind: str
+    table: TableOrder

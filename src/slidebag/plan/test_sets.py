@@ -1,0 +1,68 @@
+"""The slides that a model is scored on: its cohort's own, those corrupted, or another cohort's."""
+
+from dataclasses import dataclass
+
+from slidebag.errors import SlidebagError, listing, unknown
+from slidebag.plan.cohort import Cohort
+from slidebag.plan.config import TestSetConfig
+from slidebag.plan.graph import Graph
+from slidebag.plan.samples import Sample
+from slidebag.plan.sheets import folded
+from slidebag.plan.specs import Corruption, digest
+
+OWN = "test"
+
+
+@dataclass(frozen=True)
+class TestSet:
+    source: Cohort
+    slides: list[Sample]
+    by_fold: list[list[Sample]]
+    groups: list[list[Sample]]  # encoded together; they cover `slides`
+    corruption: Corruption | None
+
+
+def test_set(graph: Graph, name: str, trained_on: Cohort) -> TestSet:
+    entry = graph.config.test_sets.get(name, TestSetConfig())
+    corruption = Corruption(names=tuple(entry.corruption), severity=entry.severity) if entry.corruption else None
+    if entry.cohort and entry.cohort not in graph.config.cohorts:
+        raise SlidebagError(f"test_sets.{name}: {unknown('cohort', entry.cohort, graph.config.cohorts)}")
+    source = graph.cohort(entry.cohort or trained_on.name)
+    if corruption and source.config.features:
+        raise SlidebagError(f"test_sets.{name}: cohort '{source.name}' has imported features, and no pixels to corrupt.")
+    if not entry.cohort:
+        if entry.draw:
+            raise SlidebagError(f"test_sets.{name}: `draw` samples another cohort. Name one with `cohort`.")
+        return TestSet(source, source.tested, [fold.test for fold in source.folds], source.test_groups, corruption)
+    _check_external(name, entry, source, trained_on)
+    slides = _draw(name, source, trained_on, entry.draw) if entry.draw else source.samples
+    return TestSet(source, slides, [slides] * len(trained_on.folds), [source.samples], corruption)
+
+
+def _check_external(name: str, entry: TestSetConfig, source: Cohort, trained_on: Cohort) -> None:
+    where = f"test_sets.{name}: cohorts '{source.name}' and '{trained_on.name}'"
+    if bool(source.config.features) != bool(trained_on.config.features):
+        raise SlidebagError(f"{where} must both have slides, or both have imported features.")
+    if source.config.tiles != trained_on.config.tiles:
+        raise SlidebagError(f"{where} are tiled differently. Give both the same `tiles`.")
+    seen = {sample.key.partition("-")[0] for sample in trained_on.development}
+    if shared := [sample.id for sample in source.samples if sample.key.partition("-")[0] in seen]:
+        raise SlidebagError(f"{where} share the slides {listing(shared)}. List them under `exclude` in one.")
+    patients = {folded(sample.patient) for sample in trained_on.development}
+    shared = sorted({sample.patient for sample in source.samples if folded(sample.patient) in patients})
+    if shared and not entry.distinct_patients:
+        raise SlidebagError(
+            f"{where} share the patients {listing(shared)}. Exclude their slides from one, or set "
+            "`distinct_patients: true` if the same ids mean different people."
+        )
+
+
+def _draw(name: str, source: Cohort, trained_on: Cohort, size: int) -> list[Sample]:
+    """Every slide outside the first (negative) class, filled up to `size` with a seeded draw of negatives."""
+    labels = trained_on.class_numbers(source.samples)
+    positives = [sample for sample, label in zip(source.samples, labels, strict=True) if label]
+    negatives = [sample for sample, label in zip(source.samples, labels, strict=True) if not label]
+    if size <= len(positives):
+        raise SlidebagError(f"test_sets.{name}: `draw` must exceed the cohort's {len(positives)} positive slides.")
+    negatives.sort(key=lambda sample: digest([source.config.split_seed, sample.id]))
+    return positives + negatives[: size - len(positives)]

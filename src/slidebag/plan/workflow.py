@@ -1,0 +1,113 @@
+"""The plan in the shape that rules take it: functions of wildcards."""
+
+import csv
+import io
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from slidebag.errors import SlidebagError, explain, raise_all
+from slidebag.files import spreadsheet_text, write_text
+from slidebag.plan import resources
+from slidebag.plan.cohort import Cohort
+from slidebag.plan.config import load_config
+from slidebag.plan.graph import Job
+from slidebag.plan.paths import ERRORS, SPLITS
+from slidebag.plan.plan import Plan, order_path, output_files
+from slidebag.plan.splits import PARTS
+
+
+class Workflow:
+    def __init__(self, config: dict[str, Any], where: str, submitting: bool) -> None:
+        """`submitting` is false inside a cluster job, which plans only to find its own task again."""
+        with _exit_on_error():
+            self.plan = Plan(load_config(config or {"include": "config"}, where))
+            self.plan.expand()  # an output whose data is missing is an error only once it is asked for
+            if submitting:
+                self.plan.hand_over()
+
+    def everything(self, _: Any) -> list[str]:
+        with _exit_on_error():
+            raise_all(self.plan.expand(self.plan.targets))
+        return [str(path) for key in self.plan.targets for path in output_files(*key)]
+
+    def needs(self, step: str) -> Callable[[Any], list[str]]:
+        return lambda wildcards: [str(job.receipt) for job in self._job(step, wildcards).needs]
+
+    def task(self, step: str) -> Callable[[Any], dict[str, Any]]:
+        return lambda wildcards: self._job(step, wildcards).task.model_dump(mode="json", exclude_none=True)
+
+    def order(self, kind: str) -> Callable[[Any], list[str]]:
+        """A named output's inputs. The first is its order."""
+
+        def inputs(wildcards: Any) -> list[str]:
+            with _exit_on_error():
+                output = self.plan.output(kind, wildcards.name)
+            paths = [order_path(kind, wildcards.name), *(job.receipt for job in output.jobs)]
+            return [str(path) for path in paths]
+
+        return inputs
+
+    def threads(self, step: str) -> Callable[[Any], int]:
+        return lambda wildcards: resources.threads(step, self._job(step, wildcards).load)
+
+    def memory(self, step: str) -> Callable[..., int]:
+        return lambda wildcards, attempt: attempt * resources.memory_mb(step, self._job(step, wildcards).load)
+
+    def runtime(self, step: str, gpus: Callable[[Any], int] = lambda _: 0) -> Callable[..., int]:
+        def minutes(wildcards: Any, attempt: int) -> int:
+            return attempt * resources.minutes(step, self._job(step, wildcards).load, gpu=bool(gpus(wildcards)))
+
+        return minutes
+
+    def order_memory(self, kind: str) -> Callable[..., int]:
+        return lambda wildcards, attempt: attempt * (2000 + self._slides_scored(kind, wildcards) // 500)
+
+    def order_runtime(self, kind: str) -> Callable[..., int]:
+        return lambda wildcards, attempt: attempt * (15 + self._slides_scored(kind, wildcards) // 20_000)
+
+    def on_start(self) -> None:
+        """A dry run never gets here, so it commits no patient to a split."""
+        shutil.rmtree(ERRORS, ignore_errors=True)
+        cohorts = self.plan.graph.cohorts.values()
+        for note in dict.fromkeys(note for cohort in cohorts for note in cohort.notes):
+            print(f"Note: {note}", file=sys.stderr)
+        for cohort in cohorts:
+            if "folds" in vars(cohort):
+                cohort.ledger.save()
+                write_text(SPLITS / f"{cohort.name}.csv", _split_sheet(cohort))
+
+    def on_error(self) -> None:
+        """Say last, and once, what the failed jobs had to say."""
+        lines = [line for path in sorted(ERRORS.glob("*.txt")) for line in path.read_text("utf-8").splitlines()]
+        for line in dict.fromkeys(lines):
+            print(f"Error: {line}", file=sys.stderr)
+
+    def _slides_scored(self, kind: str, wildcards: Any) -> int:
+        return sum(job.load.slides * job.load.runs for job in self.plan.output(kind, wildcards.name).jobs)
+
+    def _job(self, step: str, wildcards: Any) -> Job:
+        return self.plan.graph.jobs[step, wildcards.job]
+
+
+@contextmanager
+def _exit_on_error() -> Iterator[None]:
+    """Snakemake would wrap any other exception in a traceback."""
+    try:
+        yield
+    except (SlidebagError, OSError) as error:
+        print(f"Error: {explain(error)}", file=sys.stderr)
+        raise SystemExit(1) from None
+
+
+def _split_sheet(cohort: Cohort) -> str:
+    sides = [{sample.id: part for part in PARTS for sample in getattr(fold, part)} for fold in cohort.folds]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["slide_id", "patient_id", "label", "center", "key", *(f"fold_{n}" for n in range(len(sides)))])
+    for sample in cohort.samples:
+        known = map(spreadsheet_text, (sample.id, sample.patient, sample.label, sample.center))
+        writer.writerow([*known, sample.key, *(side.get(sample.id, "") for side in sides)])
+    return text.getvalue()

@@ -1,0 +1,106 @@
+"""Figures of numbers: ROC curves, bars, and IBMIL's bag embeddings."""
+
+from collections import defaultdict
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from slidebag.evaluation.audit import clustered_slides
+from slidebag.evaluation.intervals import resample, summarize
+from slidebag.evaluation.metrics import binary_auc
+from slidebag.evaluation.results import CellResult
+from slidebag.plan.tasks import Cell, TableOrder
+from slidebag.report.style import DASHES, MARKERS, colour, panels
+
+FALSE_POSITIVE_RATES = np.linspace(0, 1, 501)
+
+
+def roc_curves(order: TableOrder) -> Figure:
+    """A panel for each block of the table. A curve is the mean over runs and, beyond two classes, over classes."""
+    blocks = _blocks(order)
+    figure, axes = panels(len(blocks), 3.6, 3.6)
+    for ax, (title, cells) in zip(axes, blocks.items(), strict=True):
+        ax.plot([0, 1], [0, 1], color="#BBBBBB", linewidth=0.7)
+        for number, cell in enumerate(cells):
+            result, name = CellResult(cell), order.describe(cell, without=cell.block)
+            classes = [1] if len(cell.classes) == 2 else range(len(cell.classes))
+            pairs = [(result.labels[run.slides] == each, run.probabilities[:, each]) for run in result.runs for each in classes]
+            style = {"color": colour(number), "linestyle": DASHES[number % len(DASHES)]}
+            if pairs and all(0 < positive.sum() < len(positive) for positive, _ in pairs):
+                rates = np.mean([_sensitivity(*pair) for pair in pairs], axis=0)
+                auc = np.mean([binary_auc(*pair) for pair in pairs])
+                ax.plot([0, *FALSE_POSITIVE_RATES], [0, *rates], label=f"{name}: {auc:.3f}", **style)
+            else:
+                ax.plot([], [], label=f"{name}: N/A", **style)
+        ax.set(title=title, xlabel="1 − specificity", ylabel="Sensitivity", aspect="equal")
+        ax.legend(loc="lower right", title="AUC", title_fontsize=7.5)
+    return figure
+
+
+def bars(order: TableOrder) -> Figure:
+    """Mean AUC with its 95% interval, and a dot for each run."""
+    blocks = _blocks(order)
+    figure, axes = panels(len(blocks), 5.5, 1 + 0.4 * max(map(len, blocks.values())), columns=2)
+    for ax, (title, cells) in zip(axes, blocks.items(), strict=True):
+        for number, cell in enumerate(cells):
+            values = resample(CellResult(cell))
+            auc, low, high = (summarize(values)[name] for name in ("auc", "auc_low", "auc_high"))
+            ax.barh(number, auc, 0.65, color=colour(5))
+            ax.plot([low, high], [number] * 2, color="black", linewidth=1)
+            ax.plot(values.observed[:, 0], [number - 0.17] * len(values.runs), ".", color="black", markersize=3)
+            ax.text(0.02, number, "N/A" if np.isnan(auc) else f"{auc:.3f}", va="center")
+        ax.set_yticks(range(len(cells)), [order.describe(cell, without=cell.block) for cell in cells])
+        ax.set(title=title, xlim=(0, 1.01), ylim=(len(cells) - 0.5, -0.5), xlabel="Test AUC (line: 95% interval; dots: runs)")
+    return figure
+
+
+def tsne(order: TableOrder) -> Figure:
+    """The first run's training bags, coloured by cluster, label and centre, with the dictionary's entries as stars."""
+    from sklearn.manifold import TSNE
+    from sklearn.preprocessing import normalize
+
+    cell = order.cells[0]
+    result = CellResult(cell)
+    if not result.runs:
+        return nothing_to_show("Every run diverged.")
+    slides, arrays = clustered_slides(cell, result.runs[0])
+    bags, entries = arrays["embeddings"], arrays["entries"]
+    points = normalize(np.concatenate([bags.reshape(-1, entries.shape[1]), entries]))  # as K-means saw them
+    points = TSNE(perplexity=min(30, (len(points) - 1) / 3), init="random", random_state=0).fit_transform(points)
+    points, stars = points[: -len(entries)], points[-len(entries) :]
+    groupings = {
+        "Cluster": arrays["members"].ravel() + 1,
+        "Label": np.repeat([cell.classes[slide.label] for slide in slides], bags.shape[1]),
+        "Centre": np.repeat([slide.center for slide in slides], bags.shape[1]),
+    }
+    groupings = {title: groups for title, groups in groupings.items() if title != "Centre" or len(set(groups)) > 1}
+    figure, axes = panels(len(groupings), 3.2, 3.6)
+    for ax, (title, groups) in zip(axes, groupings.items(), strict=True):
+        for number, group in enumerate(names := np.unique(groups)):
+            ax.scatter(*points[groups == group].T, 14, colour(number), MARKERS[number % len(MARKERS)], label=str(group))
+        ax.scatter(*stars.T, 110, "none", "*", edgecolors="black", linewidths=0.8, label="prototype")
+        ax.set(title=f"t-SNE of training bags, by {title.lower()}", xticks=[], yticks=[])
+        if len(names) <= 16:
+            ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=5, handletextpad=0, columnspacing=0.6)
+    return figure
+
+
+def nothing_to_show(reason: str) -> Figure:
+    figure, (ax,) = panels(1, 5, 1)
+    ax.text(0.5, 0.5, f"N/A. {reason}", ha="center")
+    ax.set_axis_off()
+    return figure
+
+
+def _blocks(order: TableOrder) -> dict[str, list[Cell]]:
+    blocks = defaultdict(list)
+    for cell in order.cells:
+        parts = [*map(str, cell.block.values()), *[cell.test_set] * (cell.test_set != "test")]
+        blocks[", ".join(parts)].append(cell)
+    return blocks
+
+
+def _sensitivity(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    cuts = np.append(np.inf, np.unique(scores)[::-1])
+    false, true = (1 - np.searchsorted(np.sort(scores[side]), cuts) / side.sum() for side in (~positive, positive))
+    return np.interp(FALSE_POSITIVE_RATES + 1e-9, false, true)

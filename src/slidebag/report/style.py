@@ -1,0 +1,45 @@
+"""What all figures share: colours that colour-blind readers can tell apart, type fit for print, and the data's note."""
+
+import textwrap
+from math import ceil
+from pathlib import Path
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from slidebag.files import atomic
+
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]  # Okabe and Ito's
+DASHES = ["-", "--", ":", "-."]
+MARKERS = "osD^vP"
+
+mpl.rcParams.update({
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "legend.fontsize": 7.5,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "text.parse_math": False,  # a dollar sign in a user's text stays one
+    "pdf.fonttype": 42,
+})  # fmt: skip
+
+
+def colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def panels(count: int, width: float, height: float, columns: int = 4) -> tuple[Figure, list[Axes]]:
+    columns = min(count, columns)
+    rows = ceil(count / columns)
+    figure = Figure((width * columns, height * rows + 0.3), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+
+
+def save_figure(figure: Figure, notes: list[str], paths: list[Path]) -> None:
+    if notes:
+        figure.supxlabel(textwrap.fill(" ".join(notes), int(figure.get_figwidth() * 18)), fontsize=7, color="#555555")
+    for path in paths:
+        with atomic(path) as temporary:
+            figure.savefig(temporary, dpi=200, metadata={"CreationDate": None} if path.suffix == ".pdf" else None)

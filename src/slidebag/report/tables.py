@@ -1,0 +1,125 @@
+"""A table's numbers as CSV, Markdown and LaTeX. Users' text stays text in all three."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from slidebag.evaluation.summary import Summary
+from slidebag.files import spreadsheet_text, write_text
+from slidebag.plan.paths import PREDICTIONS, TABLES
+from slidebag.plan.tasks import TableOrder
+
+HEADINGS = {"auc": "AUC", "f1": "F1", "accuracy": "Accuracy", "precision": "Precision", "recall": "Recall"}
+LOCALIZATION = {"gate_auc": "Gate AUC", "attention_auc": "Attention AUC", "top_k_hit": "Top K holds a lesion tile"}
+AUDIT = {"cluster_center_ami": "Clusters and centre", "cluster_label_ami": "Clusters and label"}
+METHOD = (
+    "Mean ± standard deviation over runs. In brackets, 95% intervals: for AUC by a bootstrap over patients; for ΔAUC, "
+    "the paired difference from the reference row, over patients and seeds. N/A: diverged, or a class is absent."
+)
+LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "Δ": r"$\Delta$", "β": r"$\beta$", "µ": r"$\mu$"}
+LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    caption: str
+
+
+def write_table(order: TableOrder, summary: Summary) -> None:
+    parts, note = sections(order, summary.cells, summary.centers), " ".join(order.notes)
+    _write_csv(PREDICTIONS / f"{order.name}.csv", summary.predictions, note)
+    _write_csv(TABLES / "centers" / f"{order.name}.csv", summary.centers, note)
+    _write_csv(TABLES / f"{order.name}.csv", summary.cells, note, "%.6g")
+    write_text(TABLES / f"{order.name}.md", "\n".join(_markdown(part, first=part is parts[0]) for part in parts))
+    write_text(TABLES / f"{order.name}.tex", _latex(parts[0]))
+
+
+def sections(order: TableOrder, cells: pd.DataFrame, centers: pd.DataFrame) -> list[Section]:
+    """The table as people read it, then whichever further views of it have anything to show."""
+    varied, several_sets = order.varied, {cell.test_set for cell in order.cells} != {"test"}
+    lead = ["Experiment", *varied, *["Test set"] * several_sets]
+    names = [
+        [cell.label, *(str(cell.varied.get(name, "")) for name in varied), *[cell.test_set] * several_sets]
+        for cell in order.cells
+    ]
+    header, rows = [*lead, "n", "Runs", *HEADINGS.values(), "ΔAUC"], []
+    references = {cell.reference for cell in order.cells}
+    for number, row in enumerate(cells.to_dict("records")):
+        runs = f"{row['runs']} ({row['diverged']} diverged)" if row["diverged"] else str(row["runs"])
+        gain = _gain(row) if row["reference"] else "reference" if number in references else ""
+        rows.append([*names[number], str(row["n"]), runs, *_metrics(row), gain])
+    found = [Section(order.title, header, rows, " ".join([*order.notes, METHOD]))]
+    extras = [
+        ("Tiles against the outlines", LOCALIZATION, "Means over runs and outlined test slides."),
+        ("What the dictionary follows", AUDIT, "Adjusted mutual information on training slides: 0 by chance, 1 at most."),
+    ]
+    for title, columns, caption in extras:
+        if set(columns) <= set(cells):
+            values = cells[list(columns)].dropna(how="all")
+            rows = [[*names[number], *(_number(value, "") for value in row)] for number, *row in values.itertuples()]
+            found.append(Section(title, [*lead, *columns.values()], rows, caption))
+    if len(centers):
+        records = zip(centers.index, centers.to_dict("records"), strict=True)
+        rows = [[*names[number], row["center"], str(row["n"]), *_metrics(row)] for number, row in records]
+        found.append(Section("By centre", [*lead, "Centre", "n", *HEADINGS.values()], rows, ""))
+    return [section for section in found if section.rows]
+
+
+def _metrics(row: dict[Any, Any]) -> list[str]:
+    texts = [_number(row[name]) + (f" ± {row[f'{name}_sd']:.3f}" if pd.notna(row[f"{name}_sd"]) else "") for name in HEADINGS]
+    if pd.notna(row["auc_low"]):
+        texts[0] += f" [{row['auc_low']:.3f}, {row['auc_high']:.3f}]"
+    return texts
+
+
+def _gain(row: dict[Any, Any]) -> str:
+    if pd.isna(row["auc_diff"]):
+        return "N/A"
+    return f"{row['auc_diff']:+.3f} [{row['auc_diff_low']:+.3f}, {row['auc_diff_high']:+.3f}]"
+
+
+def _number(value: float, missing: str = "N/A") -> str:
+    return missing if pd.isna(value) else f"{value:.3f}"
+
+
+def _write_csv(path: Path, frame: pd.DataFrame, note: str, numbers: str = "%.9g") -> None:
+    if frame.empty:
+        path.unlink(missing_ok=True)
+        return
+    frame = frame.assign(note=note) if note else frame
+    write_text(path, frame.map(spreadsheet_text).to_csv(index=False, float_format=numbers, lineterminator="\n"))
+
+
+def _markdown(section: Section, first: bool) -> str:
+    def text(value: str) -> str:
+        # Underscores inside a word, and brackets that no parenthesis follows, are plain text already.
+        return re.sub(r"[\\`*|<>&#$~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(", r"\\\g<0>", " ".join(value.split()))
+
+    lines = ["| " + " | ".join(map(text, row)) + " |" for row in (section.header, ["---"] * len(section.header), *section.rows)]
+    return "\n".join([f"{'#' if first else '##'} {text(section.title)}", "", *lines, "", text(section.caption), ""])
+
+
+def _latex(section: Section) -> str:
+    def text(value: str) -> str:
+        return "".join(LATEX.get(character, character) for character in " ".join(value.split()))
+
+    def line(row: list[str]) -> str:
+        return "{}" + " & ".join(map(text, row)) + r" \\"  # the braces keep a leading [ or * from being an argument
+
+    return "\n".join([
+        r"% Needs \usepackage{booktabs,adjustbox}",
+        r"\begin{table*}",
+        r"\centering",
+        rf"\caption{{{text(section.title)}. {text(section.caption)}}}",
+        r"\begin{adjustbox}{max width=\textwidth}",
+        rf"\begin{{tabular}}{{{'l' * len(section.header)}}}",
+        r"\toprule", line(section.header), r"\midrule", *map(line, section.rows), r"\bottomrule",
+        r"\end{tabular}", r"\end{adjustbox}", r"\end{table*}", "",
+    ])  # fmt: skip

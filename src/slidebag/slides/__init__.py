@@ -1,0 +1,1 @@
+"""Reading slides, finding tissue and laying tiles. Knows nothing of models."""

@@ -1,0 +1,80 @@
+"""Running one job: its log, its share of the machine, its receipt, and its errors."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from slidebag.errors import SlidebagError, explain
+from slidebag.files import load_about
+from slidebag.plan.paths import ERRORS
+from slidebag.plan.receipts import write_receipt
+
+
+@dataclass(frozen=True)
+class Allocation:
+    threads: int
+    gpu: bool
+    memory_mb: int | None
+
+
+def run_task(step: str, task: dict[str, Any], receipt: str, log: str, allocation: Allocation) -> None:
+    """Call `run` in the module named after the step. It is imported only now, as most import torch."""
+    with _logged(Path(log)):
+        run: Callable[..., None] = import_module(f"slidebag.steps.{step}").run
+        parsed = get_type_hints(run)["task"].model_validate(task)
+        run(parsed, allocation)
+        write_receipt(Path(receipt), parsed.products())
+
+
+def run_order(step: str, order: str, outputs: list[str], log: str) -> None:
+    """The same for a named output, which Snakemake tracks by itself."""
+    with _logged(Path(log)):
+        run: Callable[..., None] = import_module(f"slidebag.steps.{step}").run
+        run(get_type_hints(run)["order"].model_validate_json(Path(order).read_bytes()), [Path(each) for each in outputs])
+
+
+def intact(path: Path) -> bool:
+    """Whether a file is in the store and whole. Both formats notice on opening that they have been cut short."""
+    if not path.exists():
+        return False
+    try:
+        if path.suffix == ".h5":
+            from slidebag.features.store import read_about
+
+            read_about(path)
+        else:
+            load_about(path)
+    except SlidebagError:
+        return False
+    return True
+
+
+def diverged(*paths: Path) -> bool:
+    return any(load_about(path)["diverged"] for path in paths)
+
+
+@contextmanager
+def _logged(log: Path) -> Iterator[None]:
+    """A user's fault is left for the workflow to print last. Anything else is a bug, and keeps its traceback."""
+    with log.open("w", encoding="utf-8") as file, redirect_stderr(file):
+        logging.basicConfig(stream=file, format="%(asctime)s %(message)s")
+        logging.getLogger("slidebag").setLevel(logging.INFO)
+        try:
+            yield
+        except (SlidebagError, OSError) as error:
+            message = explain(error)
+            try:
+                print(message, file=file, flush=True)
+                ERRORS.mkdir(parents=True, exist_ok=True)
+                (ERRORS / f"{log.parent.name}-{log.stem}.txt").write_text(message, "utf-8")
+            except OSError:  # the disk is full
+                print(f"Error: {message}", file=sys.__stderr__)
+            raise SystemExit(1) from None
+        except Exception:
+            logging.exception("slidebag has a bug; please report it with this log")
+            raise

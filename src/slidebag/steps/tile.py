@@ -1,0 +1,45 @@
+import logging
+from pathlib import Path
+
+from slidebag.concurrency import allocated_cores, read_ahead
+from slidebag.errors import SlidebagError
+from slidebag.features import store
+from slidebag.plan.locations import location
+from slidebag.plan.paths import MASKS
+from slidebag.plan.specs import Tiling, slug
+from slidebag.plan.tasks import TileTask, read_manifest
+from slidebag.slides.grid import Grid, lay_tiles
+from slidebag.slides.slide import Slide, open_slide
+from slidebag.steps.runner import Allocation, intact
+
+log = logging.getLogger(__name__)
+
+
+def run(task: TileTask, allocation: Allocation) -> None:
+    """A bad slide does not fail this job: the others must still be encoded, and it is that job which names it."""
+
+    def attempt(key: str) -> None:
+        try:
+            with open_located(key) as slide:
+                log.info("%s: %d tiles", slide.path, len(tiles_of(key, slide, task.tiling).coords))
+        except SlidebagError as error:
+            log.warning("%s", error)
+
+    pending = [key for key in read_manifest(task.slides) if not intact(task.tiling.path(key))]
+    list(read_ahead(attempt, pending, min(allocation.threads, allocated_cores())))
+
+
+def open_located(key: str) -> Slide:
+    found = location(key)
+    return open_slide(found.path, found.mpp)
+
+
+def tiles_of(key: str, slide: Slide, tiling: Tiling) -> Grid:
+    path, found = tiling.path(key), location(key)
+    if intact(path) and (grid := store.read_grid(path)):
+        return grid
+    picture = MASKS / path.parent.name / f"{slug(found.id)}-{key[:6]}{key[16:]}.jpg"
+    grid = lay_tiles(slide, tiling, Path(found.tissue) if found.tissue else None, picture)
+    with store.writing(path, {"slide": slide.path.name, "mask": str(picture)}) as file:
+        store.put_grid(file, grid)
+    return grid

@@ -1,0 +1,24 @@
+from pathlib import Path
+
+from slidebag.errors import SlidebagError
+from slidebag.features.weights import fetch_weights
+from slidebag.files import save_arrays, write_text
+from slidebag.plan.locations import location
+from slidebag.plan.tasks import WeightsTask
+from slidebag.steps.runner import Allocation, intact
+
+
+def run(task: WeightsTask, allocation: Allocation) -> None:
+    """A hub name is pinned to its content at the first download, so that one key never stands for two sets of weights."""
+    spec = task.weights
+    if intact(spec.path):
+        return
+    arrays, about = fetch_weights(spec, Path(location(spec.checkpoint).path) if spec.checkpoint else None)
+    pin = spec.path.with_suffix(".sha256")
+    if pin.exists() and pin.read_text() != about["sha256"]:
+        raise SlidebagError(
+            f"The weights of '{spec.name}' are not the ones that {pin} records for this project's features. "
+            "Name the file that you mean with `weights:` in the experiment; its features are then kept apart."
+        )
+    write_text(pin, about["sha256"])
+    save_arrays(spec.path, arrays, about)
