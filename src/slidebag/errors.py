@@ -19,7 +19,9 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     choices = {choice.casefold(): choice for choice in known}
     if close := get_close_matches(str(name).casefold(), choices, n=1):
         return f"unknown {kind} '{name}'. Did you mean '{choices[close[0]]}'?"
-    return f"unknown {kind} '{name}'. " + (f"Choose from: {listing(choices.values())}." if choices else "None is defined.")
+    return f"unknown {kind} '{name}'. " + (
+        f"Choose from: {listing(choices.values())}." if choices else "None is defined."
+    )
 
 
 def raise_all(problems: Iterable[str]) -> None:

@@ -40,8 +40,8 @@ def write_text(path: Path, text: str) -> None:
             temporary.write_bytes(data)
 
 
-def write_json(path: Path, value: object) -> None:
-    write_text(path, json.dumps(value, sort_keys=True))
+def write_json(path: Path, value: object, sort_keys: bool = True) -> None:
+    write_text(path, json.dumps(value, sort_keys=sort_keys))
 
 
 def read_json(path: Path) -> Any:

@@ -1,9 +1,12 @@
 rule table:
     """Compute metrics and intervals, and write them as CSV, Markdown and LaTeX."""
     input:
-        plan.order("table"),
+        plan.sources("table"),
     output:
-        multiext("results/tables/{name}", ".csv", ".md", ".tex"),
+        report("results/tables/{name}.csv", category="Tables"),
+        "results/tables/{name}.md",
+        "results/tables/{name}.tex",
+        "results/store/sections/{name}.json",
     log:
         "results/logs/table/{name}.log",
     benchmark:
@@ -13,6 +16,9 @@ rule table:
     resources:
         mem_mb=plan.order_memory("table"),
         runtime=plan.order_runtime("table"),
+    params:
+        step="table",
+        order=plan.order("table"),
     script:
         "../scripts/order.py"
 
@@ -20,9 +26,10 @@ rule table:
 rule figure:
     """Draw a figure."""
     input:
-        plan.order("figure"),
+        plan.sources("figure"),
     output:
-        multiext("results/figures/{name}", ".png", ".pdf"),
+        report("results/figures/{name}.png", category="Figures"),
+        "results/figures/{name}.pdf",
     log:
         "results/logs/figure/{name}.log",
     benchmark:
@@ -32,5 +39,52 @@ rule figure:
     resources:
         mem_mb=plan.order_memory("figure"),
         runtime=plan.order_runtime("figure"),
+    params:
+        step="figure",
+        order=plan.order("figure"),
+    script:
+        "../scripts/order.py"
+
+
+rule model:
+    """Gather an experiment's runs into a folder that `slidebag predict` can use anywhere."""
+    input:
+        plan.sources("model"),
+    output:
+        directory("results/models/{name}"),
+    log:
+        "results/logs/model/{name}.log",
+    benchmark:
+        "results/benchmarks/model/{name}.tsv"
+    conda:
+        "../../envs/environment.yaml"
+    resources:
+        mem_mb=plan.order_memory("model"),
+        runtime=plan.order_runtime("model"),
+    params:
+        step="model",
+        order=plan.order("model"),
+    script:
+        "../scripts/order.py"
+
+
+rule report_page:
+    """Put the cohorts, tables, figures and worst errors on one page."""
+    input:
+        plan.sources("report"),
+    output:
+        "results/report.html",
+    log:
+        "results/logs/report/report.log",
+    benchmark:
+        "results/benchmarks/report/report.tsv"
+    conda:
+        "../../envs/environment.yaml"
+    resources:
+        mem_mb=plan.order_memory("report"),
+        runtime=plan.order_runtime("report"),
+    params:
+        step="report",
+        order=plan.order("report"),
     script:
         "../scripts/order.py"

@@ -1,3 +1,3 @@
 from slidebag.steps.runner import run_order
 
-run_order(snakemake.rule, snakemake.input[0], list(snakemake.output), snakemake.log[0])
+run_order(snakemake.params.step, snakemake.params.order, list(snakemake.output), snakemake.log[0])

@@ -47,7 +47,9 @@ def draw_slide(task: str, sample: Sample) -> None:
         if sample.annotation:
             polygon = {"type": "Polygon", "coordinates": [[*lesion.round(1).tolist(), lesion[0].round(1).tolist()]]}
             properties = {"objectType": "annotation", "classification": {"name": "Synthetic lesion"}}
-            write_text(sample.annotation, json.dumps({"type": "Feature", "geometry": polygon, "properties": properties}))
+            write_text(
+                sample.annotation, json.dumps({"type": "Feature", "geometry": polygon, "properties": properties})
+            )
     _write_pyramid(sample.path, canvas.stained(sample.center))
 
 
@@ -113,7 +115,9 @@ def _smear(canvas: _Canvas, grade: int) -> None:
     for number in range(int(rng.integers(35, 50))):
         place = SIDE / 2 + rng.uniform(-170, 170, 2)
         atypia = grade * rng.uniform(0.7, 1.2) if number % 3 == 0 else 0
-        canvas.fill(canvas.cytoplasm, canvas.blob(place, rng.uniform(15, 21) - 1.5 * atypia, 7), rng.uniform(0.25, 0.45))
+        canvas.fill(
+            canvas.cytoplasm, canvas.blob(place, rng.uniform(15, 21) - 1.5 * atypia, 7), rng.uniform(0.25, 0.45)
+        )
         canvas.fill(canvas.nuclei, canvas.blob(place, rng.uniform(2.5, 3.8) + 2 * atypia, 12), rng.uniform(0.6, 0.9))
 
 

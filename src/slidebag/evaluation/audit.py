@@ -25,4 +25,6 @@ def audit(result: CellResult) -> dict[str, float]:
         slides, arrays = clustered_slides(result.cell, run)
         groupings = [slide.center for slide in slides], [slide.label for slide in slides]
         values.append([agreement(arrays["members"], groups) for groups in groupings])
-    return dict(zip(("cluster_center_ami", "cluster_label_ami"), np.mean(values, axis=0), strict=True)) if values else {}
+    return (
+        dict(zip(("cluster_center_ami", "cluster_label_ami"), np.mean(values, axis=0), strict=True)) if values else {}
+    )

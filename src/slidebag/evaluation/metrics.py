@@ -55,3 +55,16 @@ def metrics(labels: np.ndarray, probabilities: np.ndarray, decided: np.ndarray, 
 
 def _ratio(above: np.ndarray, below: np.ndarray, undefined: float) -> np.ndarray:
     return np.divide(above, below, out=np.full(above.shape, undefined), where=below > 0)
+
+
+def importance(runs: list[dict[str, np.ndarray]]) -> np.ndarray:
+    """Each tile's rank by attention within its slide, from 0 to 1, averaged over runs. Equal scores rank equally.
+
+    Stage 2 never sees the tiles that it did not choose, so they rank 0.
+    """
+    ranks = []
+    for tiles in runs:
+        seen = ~np.isnan(tiles["attention"])
+        ordered = np.sort(tiles["attention"][seen])
+        ranks.append(np.where(seen, np.searchsorted(ordered, tiles["attention"], "right") / len(ordered), 0))
+    return np.mean(ranks, axis=0)

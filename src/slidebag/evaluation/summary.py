@@ -32,10 +32,12 @@ def summarize_table(order: TableOrder) -> Summary:
         counts = {"n": len(result.truth), "runs": len(result.runs)}
         row = identity | counts | summarize(values) | {"diverged": len(cell.runs) - len(result.runs)}
         row |= _comparison(order, cell, values, references) | localization(result, outlines) | audit(result)
-        rows.append(row)
+        rows.append(row | {f"published_{name}": value for name, value in cell.published.items()})
         for center in result.centers if len(result.centers) > 1 else []:
             counts["n"] = sum(slide.center == center for slide in result.truth)
-            by_center.append({"cell": number} | identity | {"center": center} | counts | summarize(resample(result, center)))
+            by_center.append(
+                {"cell": number} | identity | {"center": center} | counts | summarize(resample(result, center))
+            )
         predictions += _predictions(result, identity)
     centers = pd.DataFrame(by_center).set_index("cell") if by_center else pd.DataFrame()
     return Summary(pd.DataFrame(rows), centers, pd.concat(predictions) if predictions else pd.DataFrame())
@@ -49,7 +51,10 @@ def _identity(order: TableOrder, cell: Cell) -> dict[str, Any]:
 def _comparison(order: TableOrder, cell: Cell, values: Resampled, references: dict[int, Resampled]) -> dict[str, Any]:
     name, numbers = "", (np.nan,) * 3
     if cell.reference is not None and order.cells[cell.reference].truth == cell.truth:
-        name, numbers = order.describe(order.cells[cell.reference]), paired_difference(values, references[cell.reference])
+        name, numbers = (
+            order.describe(order.cells[cell.reference]),
+            paired_difference(values, references[cell.reference]),
+        )
     return {"reference": name} | dict(zip(("auc_diff", "auc_diff_low", "auc_diff_high"), numbers, strict=True))
 
 

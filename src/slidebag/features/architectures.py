@@ -68,7 +68,9 @@ def own_keys(name: str, checkpoint: dict[str, Any], model: Any) -> State:
             checkpoint = checkpoint[wrapper]
     state = {key.removeprefix("module."): value for key, value in checkpoint.items()}
     if any(key.startswith("base_encoder.") for key in state):  # MoCo v3 also saves a momentum encoder and a predictor
-        state = {key.removeprefix("base_encoder."): value for key, value in state.items() if key.startswith("base_encoder.")}
+        state = {
+            key.removeprefix("base_encoder."): value for key, value in state.items() if key.startswith("base_encoder.")
+        }
     known = ARCHITECTURES.get(name, Architecture(name, name))
     if known.rename:
         state = known.rename(state, model)

@@ -34,7 +34,9 @@ def shift_hue(images: Tensor, turns: Tensor | float) -> Tensor:
     chroma = value - torch.minimum(torch.minimum(red, green), blue)
     safe = chroma.clamp_min(1e-6)
     sixths = torch.where(
-        value == blue, 4 + (red - green) / safe, torch.where(value == green, 2 + (blue - red) / safe, (green - blue) / safe)
+        value == blue,
+        4 + (red - green) / safe,
+        torch.where(value == green, 2 + (blue - red) / safe, (green - blue) / safe),
     )
     sixths = sixths + 6 * (turns.view(-1, 1, 1) if isinstance(turns, Tensor) else turns)
     channels = []

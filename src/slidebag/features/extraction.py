@@ -1,6 +1,6 @@
 """Encoding a slide's tiles, with reading and encoding overlapped."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +11,9 @@ from slidebag.errors import SlidebagError
 from slidebag.features import store
 from slidebag.features.encoder import Encoder
 from slidebag.features.tiles import TileReader
+from slidebag.progress import Advance
 
 MOST_DROPPED = 0.05
-Advance = Callable[[int], None]
 
 
 def encode_batches(reader: TileReader, encoder: Encoder) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -24,7 +24,9 @@ def encode_batches(reader: TileReader, encoder: Encoder) -> Iterator[tuple[np.nd
     for indices, tiles in reader.batches(np.arange(len(grid.coords)), workers):
         with torch.inference_mode():
             parts = (slice(start, start + step) for start in range(0, len(indices), step))
-            features = torch.cat([encoder(reader.transform(indices[part], tiles[part])) for part in parts]).cpu().numpy()
+            features = (
+                torch.cat([encoder(reader.transform(indices[part], tiles[part])) for part in parts]).cpu().numpy()
+            )
         store.refuse_non_finite(features, reader.slide.path, "Check the encoder's weights, or use the precision fp32.")
         encoded += len(indices)
         yield indices, features
@@ -55,12 +57,14 @@ def extract(reader: TileReader, encoder: Encoder, target: Path, key: str, advanc
         for indices, features in encode_batches(reader, encoder):
             if not rows:
                 width = features.shape[1]
-                file.create_dataset("features", (0, width), "f4", maxshape=(total, width), chunks=(min(total, 128), width))
+                file.create_dataset(
+                    "features", (0, width), "f4", maxshape=(total, width), chunks=(min(total, 128), width)
+                )
             file["features"].resize(rows + len(features), axis=0)
             file["features"][rows:] = features
             rows += len(features)
             done.append(indices)
-            advance(len(indices))
+            advance(rows, total)
         store.put_grid(file, replace(reader.grid, coords=reader.grid.coords[np.concatenate(done)]))
         file.attrs["dropped_tiles"] = total - rows
     return total - rows

@@ -36,7 +36,9 @@ class StainMap:
 
     def __call__(self, images: Tensor) -> Tensor:
         space, inverse, matrix = map(torch.from_numpy, (self.space, np.linalg.inv(self.space), self.matrix))
-        logs = mix(mix(images.float() + 1, space).log_(), matrix) + torch.from_numpy(self.offset).to(images.device).float().view(3, 1, 1)
+        logs = mix(mix(images.float() + 1, space).log_(), matrix) + torch.from_numpy(self.offset).to(
+            images.device
+        ).float().view(3, 1, 1)
         return (mix(logs.clamp_max_(10).exp_(), inverse) - 1).clamp_(0, 255)
 
 
@@ -66,8 +68,12 @@ def _macenko(density: np.ndarray) -> StainMap:
 
 def _reinhard(intensity: np.ndarray) -> StainMap:
     """Reinhard et al. (IEEE CG&A 2001): match the mean and standard deviation of each lαβ channel."""
-    amounts = np.stack(np.meshgrid(*(np.linspace(0.1 * top, top, 32) for top in CONCENTRATIONS)), axis=-1).reshape(-1, 2)
-    own, reference = (np.log(rgb @ RGB_TO_LMS.T) @ LOG_LMS_TO_LAB.T for rgb in (intensity, GLASS * np.exp(-amounts @ STAINS.T)))
+    amounts = np.stack(np.meshgrid(*(np.linspace(0.1 * top, top, 32) for top in CONCENTRATIONS)), axis=-1).reshape(
+        -1, 2
+    )
+    own, reference = (
+        np.log(rgb @ RGB_TO_LMS.T) @ LOG_LMS_TO_LAB.T for rgb in (intensity, GLASS * np.exp(-amounts @ STAINS.T))
+    )
     gain = reference.std(axis=0) / np.maximum(own.std(axis=0), reference.std(axis=0) / MOST_GAIN)
     back = LOG_LMS_TO_LAB.T
     return StainMap(RGB_TO_LMS, back * gain @ LOG_LMS_TO_LAB, back @ (reference.mean(axis=0) - gain * own.mean(axis=0)))

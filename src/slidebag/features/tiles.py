@@ -10,6 +10,7 @@ from torch import Tensor
 
 from slidebag.concurrency import read_ahead
 from slidebag.features.augmentation import DRAWS, mocov2_augment
+from slidebag.features.corruption import Corrupter
 from slidebag.features.stain import StainMap, fit_stain
 from slidebag.plan.specs import Features
 from slidebag.slides.grid import Grid
@@ -27,13 +28,18 @@ class TileReader:
         self.slide, self.grid, self.spec, self.device = slide, grid, spec, device
         self.seed = zlib.crc32(identity.encode())
         self.scale = slide.scale(spec.tiling.mpp, spec.tiling.size, spec.tiling.tolerance)
+        self.corrupter = spec.corruption and Corrupter(spec.corruption)
         self.stain = self._fit_stain(spec.stain) if spec.stain else None
 
     def batches(self, indices: np.ndarray, workers: int) -> Iterator[tuple[np.ndarray, Tensor]]:
-        """Indices into the grid, with their (B, 3, H, W) uint8 tiles on the device. Undecodable tiles are left out."""
+        """Indices into the grid, with their (B, 3, H, W) uint8 tiles on the device, corrupted if the spec says so.
+
+        Undecodable tiles are left out.
+        """
         for found, tiles in read_ahead(self._read, self._neighbourhoods(indices), workers):
             if len(found):
-                yield found, tiles.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+                images = tiles.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+                yield found, self.corrupter.on_device(images, self._seeds(found)) if self.corrupter else images
 
     def transform(self, indices: np.ndarray, images: Tensor) -> Tensor:
         """Stain normalisation, then augmentation. Images stay in whole grey levels, as a saved tile's would."""
@@ -56,7 +62,7 @@ class TileReader:
         pixels, intact = self.slide.read(self.grid.coords[indices], self.scale)
         if not intact.all():
             indices, pixels = indices[intact], pixels[intact]
-        tiles = torch.from_numpy(pixels)
+        tiles = torch.from_numpy(self.corrupter.on_host(pixels, self._seeds(indices)) if self.corrupter else pixels)
         return indices, tiles.pin_memory() if self.device.type == "cuda" else tiles
 
     def _seeds(self, indices: np.ndarray) -> list[list[int]]:
@@ -66,5 +72,7 @@ class TileReader:
         row_by_row = np.lexsort(self.grid.coords.T)
         chosen = row_by_row[np.unique(np.linspace(0, len(row_by_row) - 1, STAIN_TILES).round().astype(int))]
         step = max(1, isqrt(len(chosen) * self.grid.size**2 // STAIN_PIXELS))
-        samples = [tiles[:, :, ::step, ::step].permute(0, 2, 3, 1).reshape(-1, 3).cpu() for _, tiles in self.batches(chosen, 1)]
+        samples = [
+            tiles[:, :, ::step, ::step].permute(0, 2, 3, 1).reshape(-1, 3).cpu() for _, tiles in self.batches(chosen, 1)
+        ]
         return fit_stain(method, torch.cat(samples).numpy() if samples else np.empty((0, 3), np.uint8))

@@ -21,6 +21,10 @@ HUB = "hf-hub:"
 Arrays = dict[str, np.ndarray]
 
 
+class NotDownloaded(SlidebagError):
+    """The hub could not be reached, or refused."""
+
+
 def fetch_weights(spec: Weights, checkpoint: Path | None) -> tuple[Arrays, dict[str, Any]]:
     """The encoder's tensors, and all that is needed to rebuild it offline."""
     architecture, arguments, config = _describe(spec)
@@ -33,7 +37,9 @@ def fetch_weights(spec: Weights, checkpoint: Path | None) -> tuple[Arrays, dict[
     _load_strictly(model, state, source, spec.name)
     arrays = {name: value.numpy() for name, value in model.state_dict().items()}
     config = config or model.pretrained_cfg
-    own = (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD) if spec.name in ARCHITECTURES else (config["mean"], config["std"])
+    own = (
+        (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD) if spec.name in ARCHITECTURES else (config["mean"], config["std"])
+    )
     mean, std = spec.normalization or own
     fixed_size = arguments.get("img_size") or (config["input_size"][-1] if config.get("fixed_input_size") else None)
     about = {"name": spec.name, "architecture": architecture, "arguments": arguments, "mean": mean, "std": std}
@@ -86,8 +92,8 @@ def _location(spec: Weights) -> str:
 
 def _unavailable(spec: Weights, error: Exception) -> SlidebagError:
     cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-    return SlidebagError(
-        f"The weights of '{spec.name}' ({_location(spec)}) could not be downloaded: {cause} Run this once on a machine that "
+    return NotDownloaded(
+        f"The weights of '{spec.name}' ({_location(spec)}) could not be downloaded: {cause.rstrip('.')}. Run this once on a machine that "
         "reaches huggingface.co (after `hf auth login` if they are gated), or fetch the checkpoint yourself and name "
         "the file with `weights:` in the experiment (`--weights` on the command line)."
     )
@@ -114,5 +120,7 @@ def _load_strictly(model: torch.nn.Module, state: dict[str, Any], source: object
         "has other shapes for": [key for key in state if key in wanted and state[key].shape != wanted[key].shape],
     }
     if found := [f"{fault} {listing(keys, 3)}" for fault, keys in faults.items() if keys]:
-        raise SlidebagError(f"{source} does not fit '{name}': it {'; '.join(found)}. Name the encoder that it was made for.")
+        raise SlidebagError(
+            f"{source} does not fit '{name}': it {'; '.join(found)}. Name the encoder that it was made for."
+        )
     model.load_state_dict(wanted | state)

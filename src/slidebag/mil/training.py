@@ -42,7 +42,13 @@ def restore(model: nn.Module, state: dict[str, Tensor]) -> None:
 
 
 def fit(
-    model: BagModel, bags: Bags, train: Labelled, val: Labelled, training: Training, seed: int, resume: Path | None = None
+    model: BagModel,
+    bags: Bags,
+    train: Labelled,
+    val: Labelled,
+    training: Training,
+    seed: int,
+    resume: Path | None = None,
 ) -> History:
     """Train `model`, and leave it at its best checkpoint. With `resume`, every epoch is saved there and reused.
 
@@ -72,7 +78,12 @@ def fit(
         history.train_loss.append(train_loss)
         history.val_loss.append(val_loss)
         if resume:
-            state = {"model": learned(model), "optimizer": optimizer.state_dict(), "best": best, "history": vars(history)}
+            state = {
+                "model": learned(model),
+                "optimizer": optimizer.state_dict(),
+                "best": best,
+                "history": vars(history),
+            }
             with atomic(resume) as temporary, temporary.open("wb") as file:
                 torch.save(state, file)
     restore(model, best)

@@ -24,13 +24,13 @@ CPU_ACTIVATION_BYTES = 2 << 30
 
 @dataclass(frozen=True)
 class Assembler:
-    """Reads parts from the store, or from `folder`, an exported model that holds them under the same names."""
+    """Reads a model's parts from the store, or from the files of an exported model that stand in for them."""
 
     device: torch.device
-    folder: Path | None = None
+    exported: dict[Path, Path] | None = None
 
     def locate(self, path: Path) -> Path:
-        return self.folder / path.name if self.folder else path
+        return self.exported[path] if self.exported else path
 
     def encoder(self, features: Features) -> "Encoder":
         """Not yet optimised, so that blocks can still be unfrozen."""

@@ -7,6 +7,7 @@ from math import ceil, log2
 
 from slidebag.errors import SlidebagError, listing, raise_all, unknown
 from slidebag.plan.config import CohortConfig
+from slidebag.plan.confounding import center_warning
 from slidebag.plan.fingerprints import Fingerprints
 from slidebag.plan.paths import SPLITS
 from slidebag.plan.roster import CLASSES, roster
@@ -24,13 +25,18 @@ class Cohort:
         self.name, self.config = name, config
         self.notes = [config.note] if config.note else []
         self.excluded: dict[str, str] = {}
+        self.problems: list[str] = []
         if config.synthetic:
             self.samples = roster(config.synthetic)
             self.notes.insert(0, SYNTHETIC_NOTE)
         else:
-            self.samples, self.excluded = read_samples(config, fingerprints)
+            self.samples, self.excluded, self.problems = read_samples(config, fingerprints)
         if self.excluded:
             self.notes.append(f"The config leaves {len(self.excluded)} slides out of {name}.")
+        if config.published_slides and not self.is_as_published:
+            self.notes.append(
+                f"{name} has only {len(self.samples)} of the data set's {config.published_slides} slides."
+            )
         self.size = sum(sample.size for sample in self.samples)
         self.ledger = Ledger(SPLITS / f"{name}.json", config.split_seed)
 
@@ -64,7 +70,22 @@ class Cohort:
     @cached_property
     def folds(self) -> list[Fold]:
         assert self.classes  # a wrong label column is the clearer complaint
-        return make_folds(self.config, self.samples, self.ledger, self.notes)
+        notes: list[str] = []
+        folds = make_folds(self.config, self.samples, self.ledger, notes)
+        warning = center_warning(self.name, _union(fold.train + fold.val for fold in folds))
+        self.notes += notes + ([warning] if warning else [])
+        return folds
+
+    @property
+    def is_split(self) -> bool:
+        """False for a cohort that serves only as an external test set."""
+        return "folds" in vars(self)
+
+    @property
+    def is_as_published(self) -> bool:
+        """Whether it is near enough the size of the papers' data set to be shown beside their values."""
+        size = self.config.published_slides
+        return size is not None and len(self.samples) >= 0.8 * size
 
     @cached_property
     def training(self) -> list[Sample]:

@@ -5,8 +5,17 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, ValidationError
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from slidebag.errors import SlidebagError, unknown
 from slidebag.plan import specs
@@ -46,6 +55,7 @@ class CohortConfig(Strict):
     val_fraction: Share = 0.15
     split_seed: int = 0
     note: str | None = None
+    published_slides: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _choose_one(self) -> Self:
@@ -120,8 +130,15 @@ class TestSetConfig(Strict):
     cohort: str | None = None
     distinct_patients: bool = False
     draw: PositiveInt | None = None
-    corruption: Annotated[list[str], OneOrMore] = []
+    corruption: Annotated[list[specs.CorruptionName], OneOrMore] = []
     severity: int = Field(2, ge=1, le=5)
+
+
+class Published(Settings):
+    """A paper's values for the cell with this experiment and these settings."""
+
+    experiment: str
+    values: dict[Literal["auc", "f1", "accuracy", "precision", "recall"], float]
 
 
 class Row(Strict):
@@ -139,10 +156,11 @@ class TableConfig(Strict):
     vary: dict[str, Values] = {}
     test_sets: Annotated[list[str], OneOrMore] = Field(["test"], min_length=1)
     title: str | None = None
+    published: list[Published] = []
 
 
 class FigureConfig(Strict):
-    kind: Literal["bars", "selection", "tsne", "attention"]
+    kind: Literal["bars", "severity", "selection", "tsne", "attention", "corruptions"]
     table: str | None = None
     experiment: str | None = None
 

@@ -1,12 +1,14 @@
 """Resolving `from`: an experiment is a chain of stages, and a setting goes to the stages that it concerns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from slidebag.errors import SlidebagError, unknown
 from slidebag.plan.config import Config
 from slidebag.plan.recipes import METHOD_DEFAULTS, SHARED_DEFAULTS
-from slidebag.plan.specs import Head, Training
+from slidebag.plan.specs import Features, Head, Tiling, Training, Weights
 
 MODEL_SETTINGS = {*Head.model_fields, "recipe"}
 TRAINING_SETTINGS = set(Training.model_fields)
@@ -26,6 +28,25 @@ class Experiment:
     @property
     def root(self) -> "Experiment":
         return self.upstream.root if self.upstream else self
+
+    @property
+    def prediction_top_k(self) -> int | None:
+        """Stage 1's K is no part of its training, so one model serves every K."""
+        return self["top_k"] if self.method == "vib" else None
+
+    def features(self, tiling: Tiling, fingerprint: Callable[[Path], str]) -> Features:
+        """Of its pretrained encoder."""
+        checkpoint, scaling = self["weights"], self["normalization"]
+        if checkpoint and not checkpoint.is_file():
+            raise SlidebagError(f"The weights file {checkpoint} does not exist. Correct the path given for `weights`.")
+        weights = Weights(
+            name=self["encoder"],
+            checkpoint=checkpoint and fingerprint(checkpoint),
+            arguments=self["encoder_args"],
+            normalization=scaling and (scaling.mean, scaling.std),
+        )
+        stain = None if self["stain"] == "none" else self["stain"]
+        return Features(tiling=tiling, weights=weights, precision=self["precision"], stain=stain)
 
     def changed(self, changes: dict[str, Any]) -> "Experiment":
         """This experiment with other settings. Those that concern an earlier stage change that stage too."""
@@ -58,7 +79,9 @@ class Experiment:
 
 def resolve(config: Config, name: str, chain: tuple[str, ...] = ()) -> Experiment:
     if name not in config.experiments:
-        raise SlidebagError((f"experiments.{chain[-1]}.from: " if chain else "") + unknown("experiment", name, config.experiments))
+        raise SlidebagError(
+            (f"experiments.{chain[-1]}.from: " if chain else "") + unknown("experiment", name, config.experiments)
+        )
     if name in chain:
         raise SlidebagError(f"experiments {' -> '.join([*chain, name])} inherit from each other. Remove one `from`.")
     entry = config.experiments[name]

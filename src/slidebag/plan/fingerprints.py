@@ -1,10 +1,12 @@
 """Knowing a file by its content, so that moving it changes nothing and replacing it changes everything."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 
 from slidebag.files import read_json, write_json
 from slidebag.plan.paths import FINGERPRINTS
+from slidebag.plan.specs import digest
 
 BLOCKS, BLOCK = 16, 16_384
 WHOLE_BELOW = 4 << 20
@@ -21,6 +23,16 @@ def fingerprint(path: Path, whole: bool = False) -> str:
             file.seek(block * (size - BLOCK) // (BLOCKS - 1))
             hasher.update(file.read(BLOCK))
     return hasher.hexdigest()[:16]
+
+
+def slide_parts(path: Path) -> list[Path]:
+    """A MIRAX slide keeps its pixels in a folder beside the file."""
+    return [path, *sorted(path.with_suffix("").glob("*.dat"))] if path.suffix.lower() == ".mrxs" else [path]
+
+
+def slide_fingerprint(path: Path, of_file: Callable[[Path], str] = fingerprint) -> str:
+    parts = [of_file(part) for part in slide_parts(path)]
+    return parts[0] if len(parts) == 1 else digest(parts)
 
 
 class Fingerprints:

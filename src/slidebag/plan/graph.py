@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from slidebag.errors import SlidebagError
+from slidebag.errors import SlidebagError, raise_all
 from slidebag.plan import tasks
 from slidebag.plan.cohort import Cohort, shards
 from slidebag.plan.config import Config
@@ -15,7 +15,7 @@ from slidebag.plan.paths import RECEIPTS
 from slidebag.plan.recipes import head_and_training
 from slidebag.plan.resources import Load, load_of
 from slidebag.plan.samples import Sample
-from slidebag.plan.specs import Dictionary, Features, Gate, Prediction, Run, Tuning, Weights, digest, slug
+from slidebag.plan.specs import Dictionary, Features, Gate, Prediction, Run, Tuning, digest, slug
 from slidebag.plan.splits import Fold
 
 
@@ -42,8 +42,9 @@ class Trained:
 
 
 class Graph:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, problems: list[str] | None = None) -> None:
+        self.config, self.problems = config, problems
+        self._failures: dict[str, SlidebagError] = {}
         self.fingerprints = Fingerprints()
         self.cohorts: dict[str, Cohort] = {}
         self.jobs: dict[tuple[str, str], Job] = {}
@@ -53,12 +54,25 @@ class Graph:
 
     def cohort(self, name: str) -> Cohort:
         """Read on first use, so that a table needs only its own data."""
-        if name not in self.cohorts:
-            cohort = self.cohorts[name] = Cohort(name, self.config.cohorts[name], self.fingerprints)
-            for sample in cohort.samples:
-                tissue = sample.tissue and str(sample.tissue)
-                self.locations[sample.key] = {"id": sample.id, "path": str(sample.path), "mpp": sample.mpp, "tissue": tissue}
+        if name not in self.cohorts and name not in self._failures:
+            try:
+                self.cohorts[name] = self._read_cohort(name)
+            except SlidebagError as error:
+                self._failures[name] = error
+        if name in self._failures:
+            raise self._failures[name]
         return self.cohorts[name]
+
+    def _read_cohort(self, name: str) -> Cohort:
+        cohort = Cohort(name, self.config.cohorts[name], self.fingerprints)
+        if self.problems is None:
+            raise_all(cohort.problems)
+        else:
+            self.problems += cohort.problems
+        for sample in cohort.samples:
+            place = {"id": sample.id, "path": str(sample.path), "drawn": bool(cohort.config.synthetic)}
+            self.locations[sample.key] = place | {"mpp": sample.mpp, "tissue": sample.tissue and str(sample.tissue)}
+        return cohort
 
     def manifest(self, content: Any) -> str:
         key = digest(content)
@@ -122,7 +136,7 @@ class Graph:
 
     def _run(self, experiment: Experiment, cohort: Cohort, fold: Fold, seed: int, parent: Run | None) -> Run:
         head, training = head_and_training(experiment.method, experiment.stated)
-        features = parent.features if parent else self._features(experiment, cohort)
+        features = parent.features if parent else self.features(experiment)
         stage: dict[str, Any] = {}
         match experiment.method:
             case "vib":
@@ -142,7 +156,15 @@ class Graph:
         if experiment["augment"] != "none" and experiment.method != "finetune":  # stage 2 has its own augmentation
             stage["augment"] = experiment["augment"]
         split = self._once(("split", id(fold)), fold, lambda: self._split(cohort, fold))
-        return Run(seed=seed, split=split, classes=len(cohort.classes), features=features, head=head, training=training, **stage)
+        return Run(
+            seed=seed,
+            split=split,
+            classes=len(cohort.classes),
+            features=features,
+            head=head,
+            training=training,
+            **stage,
+        )
 
     def _split(self, cohort: Cohort, fold: Fold) -> str:
         def labelled(samples: list[Sample]) -> list[tuple[str, int]]:
@@ -150,19 +172,14 @@ class Graph:
 
         return self.manifest({"train": labelled(fold.train), "val": labelled(fold.val)})
 
-    def _features(self, experiment: Experiment, cohort: Cohort) -> Features:
-        if cohort.config.features:
-            return Features()
-        name, checkpoint, scaling = experiment["encoder"], experiment["weights"], experiment["normalization"]
-        if checkpoint:
-            if not checkpoint.is_file():
-                raise SlidebagError(f"The weights file {checkpoint} does not exist. Correct `weights` in the config.")
-            path, checkpoint = checkpoint, self.fingerprints(checkpoint, whole=True)
-            self.locations[checkpoint] = {"path": str(path)}
-        normalization = scaling and (scaling.mean, scaling.std)
-        weights = Weights(name=name, checkpoint=checkpoint, arguments=experiment["encoder_args"], normalization=normalization)
-        stain = None if experiment["stain"] == "none" else experiment["stain"]
-        return Features(tiling=cohort.config.tiles, weights=weights, precision=experiment["precision"], stain=stain)
+    def features(self, experiment: Experiment) -> Features:
+        def checkpoint_key(path: Path) -> str:
+            key = self.fingerprints(path, whole=True)
+            self.locations[key] = {"path": str(path)}
+            return key
+
+        config = self.config.cohorts[experiment["cohort"]]
+        return Features() if config.features else experiment.features(config.tiles, checkpoint_key)
 
     def _training_inputs(self, run: Run, cohort: Cohort, jobs: dict[Path, Job]) -> list[Job]:
         needs = self._bag_jobs(run, run.features, cohort, cohort.development, jobs)
@@ -170,12 +187,16 @@ class Graph:
             needs = needs + self._feature_jobs(run.training_features, cohort, cohort.training, jobs)
         return needs
 
-    def _bag_jobs(self, run: Run, features: Features, cohort: Cohort, samples: list[Sample], jobs: dict[Path, Job]) -> list[Job]:
+    def _bag_jobs(
+        self, run: Run, features: Features, cohort: Cohort, samples: list[Sample], jobs: dict[Path, Job]
+    ) -> list[Job]:
         """What a run reads of these slides: their features, and for stage 2 the gate that chooses among them."""
         selector = run.tuning and run.tuning.selector
         return self._feature_jobs(features, cohort, samples, jobs) + ([jobs[selector.path]] if selector else [])
 
-    def _feature_jobs(self, features: Features, cohort: Cohort, samples: list[Sample], jobs: dict[Path, Job]) -> list[Job]:
+    def _feature_jobs(
+        self, features: Features, cohort: Cohort, samples: list[Sample], jobs: dict[Path, Job]
+    ) -> list[Job]:
         found = []
         for shard in self._once(("shards", id(samples)), samples, lambda: shards(samples)):
             slides = self.slide_list(shard)
@@ -189,7 +210,8 @@ class Graph:
                 self._job("weights", features.weights.name, tasks.WeightsTask(weights=features.weights), [], load),
                 *([jobs[features.tuned.path]] if features.tuned else []),
             ]
-            found.append(self._job("encode", slug(cohort.name, features.weights.name), task, needs, load))
+            step = "corrupt" if features.corruption else "encode"
+            found.append(self._job(step, slug(cohort.name, features.weights.name), task, needs, load))
         return found
 
     def drawn(self, cohort: Cohort) -> list[Job]:

@@ -5,23 +5,36 @@ from pathlib import Path
 RESULTS = Path("results")
 TABLES = RESULTS / "tables"
 FIGURES = RESULTS / "figures"
-PREDICTIONS = RESULTS / "predictions"
 SPLITS = RESULTS / "splits"
 MASKS = RESULTS / "masks"
 MODELS = RESULTS / "models"
+REPORT = RESULTS / "report.html"
 LOGS = RESULTS / "logs"
 ERRORS = LOGS / "errors"
 
 STORE = RESULTS / "store"  # results named by their spec's key
 RECEIPTS = STORE / "receipts"  # one per finished job: all that Snakemake sees of the store
-MANIFESTS = STORE / "manifests"  # lists of slides, named by their content
+MANIFESTS = STORE / "manifests"  # lists of slides, and orders, named by their content
 ORDERS = STORE / "orders"  # what each named table or figure currently stands for
 LOCATIONS = STORE / "locations.json"  # fingerprint -> where that file lies today
+RUNNING = STORE / "running.lock"
 FINGERPRINTS = STORE / "fingerprints.json"
 
 
 def manifest_path(key: str) -> Path:
     return MANIFESTS / f"{key}.json"
+
+
+def predictions_path(table: str) -> Path:
+    return RESULTS / "predictions" / f"{table}.csv"
+
+
+def centers_path(table: str) -> Path:
+    return RESULTS / "centers" / f"{table}.csv"
+
+
+def sections_path(table: str) -> Path:
+    return STORE / "sections" / f"{table}.json"
 
 
 def workflow_root() -> Path:

@@ -1,58 +1,52 @@
-"""The plan that the Snakefile consults: every named output, the jobs behind it, and the files that hand them over."""
+"""The plan: every named output that a config defines, the jobs behind it, and the files that hand them over."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from filelock import FileLock
 
 from slidebag.errors import SlidebagError, raise_all, unknown
 from slidebag.files import read_json, write_json, write_text
 from slidebag.plan.config import Config, FigureConfig, Row, TableConfig
-from slidebag.plan.experiments import resolve
-from slidebag.plan.graph import Graph, Job
-from slidebag.plan.paths import FIGURES, LOCATIONS, ORDERS, STORE, TABLES, manifest_path
+from slidebag.plan.experiments import Experiment, resolve
+from slidebag.plan.graph import Graph
+from slidebag.plan.outputs import Key, Output, cohort_summary, output_files, stamp_path, with_ancestors
+from slidebag.plan.paths import LOCATIONS, STORE, manifest_path, sections_path
 from slidebag.plan.receipts import drop_if_stale
-from slidebag.plan.specs import Strict
-from slidebag.plan.tables import Entry, CellPlanner, figure_entries, table_entries
-from slidebag.plan.tasks import FigureOrder, TableOrder
-
-TABLE_FORMATS, FIGURE_FORMATS = (".csv", ".md", ".tex"), (".png", ".pdf")
-
-
-@dataclass(frozen=True)
-class Output:
-    """A table or figure. Its path has no key, so its order, rewritten only on change, is its rule's input."""
-
-    order: Strict
-    jobs: list[Job]
+from slidebag.plan.tables import CellPlanner, Entry, figure_entries, table_entries
+from slidebag.plan.tasks import FigureOrder, ModelOrder, ReportOrder, TableOrder
 
 
 class Plan:
-    def __init__(self, config: Config) -> None:
-        self.config, self.graph = config, Graph(config)
+    """Checks the whole config at once, but reads a cohort only for an output that needs it."""
+
+    def __init__(self, config: Config, problems: list[str] | None = None) -> None:
+        """With `problems`, a sheet's bad rows are noted there and planning goes on without them."""
+        self.config, self.graph = config, Graph(config, problems)
+        self.outputs: dict[Key, Output] = {}
         self._cells = CellPlanner(self.graph)
-        self._makers: dict[tuple[str, str], Callable[[], Output]] = {}
-        self.outputs: dict[tuple[str, str], Output] = {}
-        for name in config.experiments:
-            resolve(config, name)
-        tables = config.tables or {"experiments": TableConfig(rows=[Row(experiment=name) for name in config.experiments])}
+        self.experiments = experiments = {name: resolve(config, name) for name in config.experiments}
+        self._makers: dict[Key, Callable[[], Output]] = {}
+        tables = config.tables or {"experiments": TableConfig(rows=[Row(experiment=name) for name in experiments])}
         for name, table in tables.items():
-            self._makers["table", name] = partial(self._table, name, table.title or name, table_entries(config, name, table))
+            self._makers["table", name] = partial(self._table, name, table, table_entries(config, name, table))
             self._makers["figure", f"{name}_roc"] = partial(self._table_figure, "roc", name)
         for name, figure in config.figures.items():
             self._makers["figure", name] = self._figure_maker(name, figure, list(tables))
+        self._makers |= {("model", name): partial(self._model, name, each) for name, each in experiments.items()}
+        self._makers["report", "report"] = self._report
         names = [name for _, name in self._makers]
-        raise_all(f"targets: {unknown('table or figure', name, names)}" for name in config.targets or [] if name not in names)
+        raise_all(f"targets: {unknown('output', name, names)}" for name in config.targets or [] if name not in names)
 
     @property
-    def targets(self) -> list[tuple[str, str]]:
+    def targets(self) -> list[Key]:
         """What `all` builds. A table brings its ROC curves."""
         chosen = self.config.targets
-        return [key for key in self._makers if chosen is None or key[1] in chosen or key[1].removesuffix("_roc") in chosen]
+        return [
+            key for key in self._makers if chosen is None or key[1] in chosen or key[1].removesuffix("_roc") in chosen
+        ]
 
-    def expand(self, keys: Iterable[tuple[str, str]] | None = None) -> list[str]:
+    def expand(self, keys: Iterable[Key] | None = None) -> list[str]:
         """Plan these outputs (by default, all that are defined), and return what stands in the way of any."""
         problems = []
         for key in self._makers if keys is None else keys:
@@ -66,7 +60,8 @@ class Plan:
         if (kind, name) not in self._makers:
             raise SlidebagError(unknown(kind, name, [known for other, known in self._makers if other == kind]))
         if (kind, name) not in self.outputs:
-            self.outputs[kind, name] = self._makers[kind, name]()
+            output = self.outputs[kind, name] = self._makers[kind, name]()
+            self.graph.manifests[output.key] = output.content
         return self.outputs[kind, name]
 
     def hand_over(self) -> None:
@@ -75,16 +70,19 @@ class Plan:
         with FileLock(STORE / "plan.lock"):
             write_json(LOCATIONS, (read_json(LOCATIONS) if LOCATIONS.exists() else {}) | self.graph.locations)
             self.graph.fingerprints.save()
-        for key, content in self.graph.manifests.items():
-            if not manifest_path(key).exists():
-                write_json(manifest_path(key), content)
-        for (kind, name), output in self.outputs.items():
-            write_text(order_path(kind, name), output.order.model_dump_json())
+        self.write_manifests()
+        for key, output in self.outputs.items():
+            write_text(stamp_path(*key), output.key)
         for job in self.graph.jobs.values():
             drop_if_stale(job.receipt)
 
-    def _table(self, name: str, title: str, entries: list[Entry]) -> Output:
-        return Output(*self._cells.order(name, title, entries))
+    def write_manifests(self) -> None:
+        for key, content in self.graph.manifests.items():
+            if not manifest_path(key).exists():
+                write_json(manifest_path(key), content, sort_keys=False)
+
+    def _table(self, name: str, table: TableConfig, entries: list[Entry]) -> Output:
+        return Output(*self._cells.order(name, table.title or name, entries, table.published))
 
     def _figure_maker(self, name: str, figure: FigureConfig, tables: list[str]) -> Callable[[], Output]:
         if not figure.table:
@@ -102,13 +100,36 @@ class Plan:
         order, jobs = self._cells.order(name, name, entries)
         if kind != "tsne" and not order.cells[0].tiling:
             raise SlidebagError(f"figures.{name}: a '{kind}' figure shows a slide, but its cohort has only features.")
+        if kind == "corruptions":  # it needs tiles, and no model
+            jobs = with_ancestors(jobs, steps=("tile",))
         return Output(FigureOrder(kind=kind, table=order), jobs)
 
+    def _model(self, name: str, experiment: Experiment) -> Output:
+        trained = self.graph.trained(experiment)
+        order = ModelOrder(
+            experiment=name,
+            classes=trained.cohort.classes,
+            decision=experiment["decision"],
+            top_k=experiment.prediction_top_k,
+            runs=list(trained.runs.values()),
+            notes=trained.cohort.notes,
+        )
+        return Output(
+            order, with_ancestors(trained.jobs.values(), steps=("train", "finetune", "dictionary", "weights"))
+        )
 
-def order_path(kind: str, name: str) -> Path:
-    return ORDERS / kind / f"{name}.json"
-
-
-def output_files(kind: str, name: str) -> list[Path]:
-    folder, suffixes = {"table": (TABLES, TABLE_FORMATS), "figure": (FIGURES, FIGURE_FORMATS)}[kind]
-    return [folder / f"{name}{suffix}" for suffix in suffixes]
+    def _report(self) -> Output:
+        """Of the tables and figures among the targets or, if there are none, of all."""
+        shown = [key for key in self.targets if key[0] in ("table", "figure")]
+        shown = shown or [key for key in self._makers if key[0] in ("table", "figure")]
+        raise_all(self.expand(shown))
+        tables = [order for key in shown if isinstance(order := self.output(*key).order, TableOrder)]
+        cohorts = dict.fromkeys(name for table in tables for cell in table.cells for name in cell.cohorts)
+        order = ReportOrder(
+            cohorts=[cohort_summary(self.graph, self.graph.cohort(name)) for name in cohorts],
+            tables=tables,
+            figures=[name for kind, name in shown if kind == "figure"],
+            config=self.config.model_dump(mode="json", by_alias=True, exclude_unset=True),
+        )
+        files = [sections_path(name) if kind == "table" else output_files(kind, name)[0] for kind, name in shown]
+        return Output(order, list(dict.fromkeys(job for key in shown for job in self.output(*key).jobs)), files)

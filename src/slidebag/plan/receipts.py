@@ -7,7 +7,11 @@ finished slides and runs survive.
 from collections.abc import Iterable
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock, Timeout
+
+from slidebag.errors import SlidebagError
 from slidebag.files import read_json, write_json
+from slidebag.plan.paths import RUNNING
 
 
 def write_receipt(receipt: Path, products: Iterable[Path]) -> None:
@@ -21,3 +25,13 @@ def drop_if_stale(receipt: Path) -> None:
         fresh = False
     if not fresh:
         receipt.unlink(missing_ok=True)
+
+
+def lock_results() -> BaseFileLock:
+    """Held for as long as the returned lock lives. Unlike Snakemake's own lock, it ends with a killed process."""
+    lock = FileLock(RUNNING, thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise SlidebagError(f"Another workflow is running in {Path.cwd()}. Wait for it to end, or stop it.") from error
+    return lock

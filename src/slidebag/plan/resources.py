@@ -11,7 +11,7 @@ from slidebag.plan.specs import Run
 FILE_BYTES_PER_TILE = 80_000  # of a 40x slide, per 256 px tile at 0.5 µm/px; on the low side, to overestimate
 FEATURE_BYTES = 4096
 SMALL_COHORT = 1 << 30  # below this, jobs side by side on one core each beat one job on many
-GPU_STEPS = ("encode", "train", "finetune", "predict")
+ENCODING = ("encode", "corrupt")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def load_of(cohort: Cohort, samples: list[Sample], runs: tuple[Run, ...] = ()) -
 
 
 def threads(step: str, load: Load) -> int:
-    if step == "encode":
+    if step in ENCODING:
         return 8 if load.slides > 100 or not load.small else 1
     return 1 if load.small else {"tile": 4, "train": 4, "finetune": 8, "predict": 4}.get(step, 1)
 
@@ -49,7 +49,7 @@ def memory_mb(step: str, load: Load) -> int:
     bags = 2 * load.tiles * FEATURE_BYTES >> 20
     if step == "train":
         return min(3000 + bags, 64_000)
-    if step in ("finetune", "predict", "encode"):
+    if step in ("finetune", "predict", *ENCODING):
         return 3000 if load.small else 12_000 if load.top_k else 6000
     return 4000 if step == "weights" else 2000
 
@@ -61,7 +61,7 @@ def minutes(step: str, load: Load, gpu: bool) -> int:
     seconds = {
         "tile": load.slides * 10,
         "import_features": load.tiles / 5000,
-        "encode": load.tiles / encoded,
+        **dict.fromkeys(ENCODING, load.tiles / encoded),
         "train": load.epochs * (load.tiles / pooled + load.slides * 0.03),
         "finetune": load.epochs * selected * 2 / encoded,
         "predict": load.runs * (load.tiles / pooled + selected / encoded),

@@ -10,12 +10,29 @@ from pathlib import Path
 
 from slidebag.errors import SlidebagError, listing, raise_all, unknown
 from slidebag.plan.config import CohortConfig
-from slidebag.plan.fingerprints import Fingerprints
+from slidebag.plan.fingerprints import Fingerprints, slide_fingerprint, slide_parts
 from slidebag.plan.sheets import SheetRow, clean, folded, read_sheet
 from slidebag.plan.specs import digest
 
-SLIDE_SUFFIXES = (".ome.tiff", ".ome.tif", ".tiff", ".tif", ".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".dcm", ".dicom")
+SLIDE_SUFFIXES = (
+    ".ome.tiff",
+    ".ome.tif",
+    ".tiff",
+    ".tif",
+    ".svs",
+    ".ndpi",
+    ".mrxs",
+    ".scn",
+    ".bif",
+    ".vms",
+    ".vmu",
+    ".svslide",
+    ".czi",
+    ".dcm",
+    ".dicom",
+)
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".csv")
+MOST_PROBLEMS = 50
 TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}(?=-)")
 
 
@@ -42,8 +59,8 @@ def stem(name: str) -> str:
     return name[: len(name) - len(suffix)]
 
 
-def read_samples(config: CohortConfig, fingerprints: Fingerprints) -> tuple[list[Sample], dict[str, str]]:
-    """The cohort's slides, and the reason for each one that the config leaves out."""
+def read_samples(config: CohortConfig, fingerprints: Fingerprints) -> tuple[list[Sample], dict[str, str], list[str]]:
+    """The cohort's slides, the reason for each one that the config leaves out, and what is wrong with any row."""
     rows = _read_rows(config)
     excluded = _exclusions(config, rows)
     rows = [row for row in rows if row.cells["slide_id"] not in excluded]
@@ -57,10 +74,10 @@ def read_samples(config: CohortConfig, fingerprints: Fingerprints) -> tuple[list
         except SlidebagError as error:
             problems.append(f"{row.where}: {error}")
     problems += _repeats(config, samples)
-    raise_all(problems[:50] + [f"... and {len(problems) - 50} more problems."] * (len(problems) > 50))
+    problems[MOST_PROBLEMS:] = [f"... and {len(problems) - MOST_PROBLEMS} more."] * (len(problems) > MOST_PROBLEMS)
     if not samples:
-        raise SlidebagError(f"{config.samples} lists no slides. Add a row for each.")
-    return samples, excluded
+        raise_all(problems or [f"{config.samples} lists no slides. Add a row for each."])
+    return samples, excluded, problems
 
 
 def _read_rows(config: CohortConfig) -> list[SheetRow]:
@@ -123,17 +140,16 @@ def _sample(row: SheetRow, config: CohortConfig, fingerprints: Fingerprints) -> 
             raise SlidebagError(f"slide '{name}' has no {column}. Fill it in, or list the slide under `exclude`.")
     path = _locate(cells, config, folder)
     annotation, tissue = (
-        _existing(folder / _as_path(cells[column])) if cells.get(column) else None for column in ("annotation", "tissue")
+        _existing(folder / _as_path(cells[column])) if cells.get(column) else None
+        for column in ("annotation", "tissue")
     )
     mpp = _mpp(cells["mpp"]) if cells.get("mpp") and not config.features else None
     barcode = TCGA_PATIENT.match(name)
     try:
-        content = fingerprints(path)
-        size = path.stat().st_size
-        if path.suffix.lower() == ".mrxs":  # the pixels lie in a folder beside it
-            parts = sorted(path.with_suffix("").glob("*.dat"))
-            content, size = digest([content, *map(fingerprints, parts)]), sum(part.stat().st_size for part in parts)
-        key = f"{content}-{digest([mpp, tissue and fingerprints(tissue, whole=True)])[:8]}" if mpp or tissue else content
+        content, size = slide_fingerprint(path, fingerprints), sum(part.stat().st_size for part in slide_parts(path))
+        key = (
+            f"{content}-{digest([mpp, tissue and fingerprints(tissue, whole=True)])[:8]}" if mpp or tissue else content
+        )
     except OSError as error:
         raise SlidebagError(f"{error.filename} cannot be read: {error.strerror}. Check its permissions.") from error
     patient = cells.get("patient_id") or (barcode[0] if barcode else name)
@@ -155,7 +171,9 @@ def _locate(cells: dict[str, str], config: CohortConfig, sheet_folder: Path) -> 
     if len(matches) > 1:
         raise SlidebagError(f"{listing(matches)} all match '{cells['slide_id']}'. Name a folder with only one of them.")
     if not matches:
-        raise SlidebagError(f"{folder} has no file for '{cells['slide_id']}'. Add it, or list the slide under `exclude`.")
+        raise SlidebagError(
+            f"{folder} has no file for '{cells['slide_id']}'. Add it, or list the slide under `exclude`."
+        )
     return matches[0]
 
 

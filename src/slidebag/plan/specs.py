@@ -14,7 +14,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from slidebag.errors import unknown
-from slidebag.plan.paths import STORE
+from slidebag.plan.paths import MASKS, STORE
 
 Aggregator = Literal["mean", "max", "abmil", "clam_sb", "dsmil", "transmil", "dtfd"]
 Method = Literal["baseline", "vib", "finetune", "retrain", "ibmil"]
@@ -22,6 +22,13 @@ Distillation = Literal["maxs", "maxmins", "afs"]
 Precision = Literal["mixed", "fp32"]
 Stain = Literal["none", "macenko", "reinhard"]
 Augmentation = Literal["none", "mocov2"]
+# The paper's three, then those of the `imagecorruptions` package, whose own brightness is twice as strong.
+CorruptionName = Literal[
+    "jpeg", "brightness", "hue",
+    "gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise", "defocus_blur", "glass_blur", "motion_blur",
+    "zoom_blur", "gaussian_blur", "snow", "frost", "fog", "spatter", "imagecorruptions_brightness", "contrast",
+    "saturate", "elastic_transform", "pixelate", "jpeg_compression",
+]  # fmt: skip
 Optimizer = Literal["adam", "adamw", "lookahead_radam"]
 Schedule = Literal["constant", "cosine", "halfway", "steps"]
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -84,8 +91,15 @@ class Tiling(Spec):
             raise ValueError(f"overlap is in pixels and may be at most 90% of size ({self.size}).")
         return self
 
+    @cached_property
+    def name(self) -> str:
+        return slug(f"{self.mpp:g}um", f"{self.size}px", self.key)
+
     def path(self, slide: str) -> Path:
-        return STORE / "tiles" / slug(f"{self.mpp:g}um", f"{self.size}px", self.key) / f"{slide}.h5"
+        return STORE / "tiles" / self.name / f"{slide}.h5"
+
+    def mask_path(self, slide: str, slide_id: str) -> Path:
+        return MASKS / self.name / f"{slug(slide_id)}-{slide[:6]}{slide[16:]}.jpg"
 
 
 class Weights(Spec):

@@ -1,12 +1,13 @@
 """Expanding tables and figures into cells, and cells into the jobs that score them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
 from typing import Any
 
 from slidebag.errors import SlidebagError, unknown
-from slidebag.plan.config import Config, FigureConfig, Settings, TableConfig, validated
+from slidebag.plan.config import Config, FigureConfig, Published, Settings, TableConfig, validated
 from slidebag.plan.experiments import Experiment, resolve
 from slidebag.plan.graph import Graph, Job
 from slidebag.plan.specs import Prediction
@@ -50,7 +51,14 @@ def table_entries(config: Config, name: str, table: TableConfig) -> list[Entry]:
                 varied = {key: changes[key] for key in shared | row.set.stated | own}
                 reference = _reference(block, number, experiment, len(table.rows))
                 reference = None if reference is None else len(entries) + reference
-                block.append((number, Entry(row.experiment, row.label or row.experiment, experiment, varied, chosen, reference, shared)))
+                block.append(
+                    (
+                        number,
+                        Entry(
+                            row.experiment, row.label or row.experiment, experiment, varied, chosen, reference, shared
+                        ),
+                    )
+                )
                 if len(entries) + len(block) > MOST_CELLS:
                     raise SlidebagError(f"{where} has more than {MOST_CELLS:,} cells. Vary fewer settings at once.")
         entries += [entry for _, entry in block]
@@ -72,9 +80,13 @@ def _combinations(config: Config, vary: dict[str, Any], where: str) -> list[dict
     for name, values in vary.items():
         if isinstance(values, str):
             if values not in config.sweeps:
-                raise SlidebagError(f"{where}: vary.{name} takes a list or a sweep's name: {unknown('sweep', values, config.sweeps)}")
+                raise SlidebagError(
+                    f"{where}: vary.{name} takes a list or a sweep's name: {unknown('sweep', values, config.sweeps)}"
+                )
             values = config.sweeps[values]
-        axes.append([validated(Settings, {name: value}, f"{where}.vary").stated for value in values])
+        # A value may bring other settings along: `cohort: [a, {cohort: b, seeds: 1}]`.
+        changes = [value if isinstance(value, dict) and name in value else {name: value} for value in values]
+        axes.append([validated(Settings, each, f"{where}.vary").stated for each in changes])
     return [{name: value for part in parts for name, value in part.items()} for parts in product(*axes)]
 
 
@@ -91,6 +103,15 @@ def figure_entries(config: Config, name: str, figure: FigureConfig) -> list[Entr
     return entries
 
 
+def _published_values(entry: Entry, published: Sequence[Published]) -> dict[str, float]:
+    for each in published if entry.test_set == OWN else []:
+        if each.experiment == entry.name and all(
+            entry.experiment[name] == value for name, value in each.stated.items()
+        ):
+            return {str(name): value for name, value in each.values.items()}
+    return {}
+
+
 class CellPlanner:
     """Turns entries into cells, adding their jobs to the graph."""
 
@@ -98,22 +119,33 @@ class CellPlanner:
         self.graph = graph
         self.test_set = cache(lambda name, cohort: test_set(graph, name, cohort))
 
-    def order(self, name: str, title: str, entries: list[Entry]) -> tuple[TableOrder, list[Job]]:
+    def order(
+        self, name: str, title: str, entries: list[Entry], published: Sequence[Published] = ()
+    ) -> tuple[TableOrder, list[Job]]:
         cells, jobs, notes = [], [], []
         for entry in entries:
             trained = self.graph.trained(entry.experiment)
             cohort = trained.cohort
             tested = self.test_set(entry.test_set, cohort)
-            top_k = entry.experiment["top_k"] if entry.experiment.method == "vib" else None
+            top_k = entry.experiment.prediction_top_k
             predictions = {
                 (fold, seed): Prediction(
-                    run=run, slides=self.graph.slide_list(tested.by_fold[fold]), corruption=tested.corruption, top_k=top_k
+                    run=run,
+                    slides=self.graph.slide_list(tested.by_fold[fold]),
+                    corruption=tested.corruption,
+                    top_k=top_k,
                 )
                 for (fold, seed), run in trained.runs.items()
             }
             jobs.append(self.graph.predicted(trained, tuple(predictions.values()), tested.source, tested.groups))
             runs = [
-                Scored(seed=seed, fold=fold, prediction=each.path, run=each.run.path, dictionary=each.run.dictionary and each.run.dictionary.path)
+                Scored(
+                    seed=seed,
+                    fold=fold,
+                    prediction=each.path,
+                    run=each.run.path,
+                    dictionary=each.run.dictionary and each.run.dictionary.path,
+                )
                 for (fold, seed), each in predictions.items()
             ]
             cells.append(
@@ -122,12 +154,15 @@ class CellPlanner:
                     label=entry.label,
                     method=entry.experiment.method,
                     varied=entry.varied,
- block=entry.block,
+                    block=entry.block,
                     test_set=entry.test_set,
                     corruption=tested.corruption and (tested.corruption.names, tested.corruption.severity),
                     classes=cohort.classes,
                     decision=entry.experiment["decision"],
                     tiling=None if cohort.config.features else cohort.config.tiles,
+                    cohorts=[cohort.name, tested.source.name],
+                    features=next(iter(predictions.values())).features.folder,
+                    published=_published_values(entry, published) if cohort.is_as_published else {},
                     runs=runs,
                     truth=self.graph.truth(tested.slides, cohort, tested.source),
                     training_truth=self.graph.truth(cohort.training, cohort, cohort),

@@ -1,5 +1,6 @@
 """What each kind of job is handed, and the files that it must leave in the store."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -100,11 +101,14 @@ class Cell(Strict):
     varied: dict[str, Any]
     block: dict[str, Any]  # the part of `varied` that the table sets for all its rows
     test_set: str
+    cohorts: list[str]  # trained on, and tested on
     corruption: tuple[tuple[str, ...], int] | None
     classes: list[str]
     decision: str
     tiling: Tiling | None
+    features: Path  # the folder of its first run's test features
     runs: list[Scored]
+    published: dict[str, float]
     truth: str  # the manifest of its test slides' Truth
     training_truth: str
     reference: int | None = None  # the cell that it is compared with
@@ -128,3 +132,43 @@ class TableOrder(Strict):
 class FigureOrder(Strict):
     kind: str
     table: TableOrder
+
+
+class ModelOrder(Strict):
+    experiment: str
+    classes: list[str]
+    decision: str
+    top_k: int | None
+    runs: list[Run]
+    notes: list[str]
+
+
+class CohortSummary(Strict):
+    name: str
+    patients: int
+    slides: str  # the manifest of their ids, by key
+    folds: int
+    counts: list[tuple[str, str, str, int]]  # part, centre, label, slides
+    tiling: Tiling | None
+    excluded: dict[str, str]
+    notes: list[str]
+
+    def count_table(self) -> tuple[list[str], list[list[str]]]:
+        """Slides of each label in each part of the split, overall and by centre."""
+        counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        for part, center, label, slides in self.counts:
+            counts[part, ""][label] += slides
+            if center:
+                counts[part, center][label] += slides
+        parts, labels = [part for part, _ in counts], sorted({label for _, _, label, _ in self.counts})
+        keys = sorted(counts, key=lambda key: (bool(key[1]), key[1], parts.index(key[0])))
+        return ["Part", "Centre", *labels], [
+            [key[0], key[1] or "all", *(str(counts[key][n]) for n in labels)] for key in keys
+        ]
+
+
+class ReportOrder(Strict):
+    cohorts: list[CohortSummary]
+    tables: list[TableOrder]
+    figures: list[str]
+    config: dict[str, Any]

@@ -29,7 +29,9 @@ def test_set(graph: Graph, name: str, trained_on: Cohort) -> TestSet:
         raise SlidebagError(f"test_sets.{name}: {unknown('cohort', entry.cohort, graph.config.cohorts)}")
     source = graph.cohort(entry.cohort or trained_on.name)
     if corruption and source.config.features:
-        raise SlidebagError(f"test_sets.{name}: cohort '{source.name}' has imported features, and no pixels to corrupt.")
+        raise SlidebagError(
+            f"test_sets.{name}: cohort '{source.name}' has imported features, and no pixels to corrupt."
+        )
     if not entry.cohort:
         if entry.draw:
             raise SlidebagError(f"test_sets.{name}: `draw` samples another cohort. Name one with `cohort`.")

@@ -14,8 +14,10 @@ from slidebag.plan import resources
 from slidebag.plan.cohort import Cohort
 from slidebag.plan.config import load_config
 from slidebag.plan.graph import Job
+from slidebag.plan.outputs import Output, output_files, stamp_path
 from slidebag.plan.paths import ERRORS, SPLITS
-from slidebag.plan.plan import Plan, order_path, output_files
+from slidebag.plan.plan import Plan
+from slidebag.plan.receipts import lock_results
 from slidebag.plan.splits import PARTS
 
 
@@ -39,16 +41,15 @@ class Workflow:
     def task(self, step: str) -> Callable[[Any], dict[str, Any]]:
         return lambda wildcards: self._job(step, wildcards).task.model_dump(mode="json", exclude_none=True)
 
-    def order(self, kind: str) -> Callable[[Any], list[str]]:
-        """A named output's inputs. The first is its order."""
-
+    def sources(self, kind: str) -> Callable[[Any], list[str]]:
         def inputs(wildcards: Any) -> list[str]:
-            with _exit_on_error():
-                output = self.plan.output(kind, wildcards.name)
-            paths = [order_path(kind, wildcards.name), *(job.receipt for job in output.jobs)]
-            return [str(path) for path in paths]
+            output, stamp = self._output(kind, wildcards), stamp_path(kind, wildcards.get("name", kind))
+            return [str(path) for path in (stamp, *output.files, *(job.receipt for job in output.jobs))]
 
         return inputs
+
+    def order(self, kind: str) -> Callable[[Any], str]:
+        return lambda wildcards: self._output(kind, wildcards).key
 
     def threads(self, step: str) -> Callable[[Any], int]:
         return lambda wildcards: resources.threads(step, self._job(step, wildcards).load)
@@ -70,12 +71,14 @@ class Workflow:
 
     def on_start(self) -> None:
         """A dry run never gets here, so it commits no patient to a split."""
+        with _exit_on_error():
+            self._lock = lock_results()
         shutil.rmtree(ERRORS, ignore_errors=True)
         cohorts = self.plan.graph.cohorts.values()
         for note in dict.fromkeys(note for cohort in cohorts for note in cohort.notes):
             print(f"Note: {note}", file=sys.stderr)
         for cohort in cohorts:
-            if "folds" in vars(cohort):
+            if cohort.is_split:
                 cohort.ledger.save()
                 write_text(SPLITS / f"{cohort.name}.csv", _split_sheet(cohort))
 
@@ -86,7 +89,11 @@ class Workflow:
             print(f"Error: {line}", file=sys.stderr)
 
     def _slides_scored(self, kind: str, wildcards: Any) -> int:
-        return sum(job.load.slides * job.load.runs for job in self.plan.output(kind, wildcards.name).jobs)
+        return sum(job.load.slides * job.load.runs for job in self._output(kind, wildcards).jobs)
+
+    def _output(self, kind: str, wildcards: Any) -> Output:
+        with _exit_on_error():
+            return self.plan.output(kind, wildcards.get("name", kind))
 
     def _job(self, step: str, wildcards: Any) -> Job:
         return self.plan.graph.jobs[step, wildcards.job]

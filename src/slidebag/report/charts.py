@@ -24,7 +24,11 @@ def roc_curves(order: TableOrder) -> Figure:
         for number, cell in enumerate(cells):
             result, name = CellResult(cell), order.describe(cell, without=cell.block)
             classes = [1] if len(cell.classes) == 2 else range(len(cell.classes))
-            pairs = [(result.labels[run.slides] == each, run.probabilities[:, each]) for run in result.runs for each in classes]
+            pairs = [
+                (result.labels[run.slides] == each, run.probabilities[:, each])
+                for run in result.runs
+                for each in classes
+            ]
             style = {"color": colour(number), "linestyle": DASHES[number % len(DASHES)]}
             if pairs and all(0 < positive.sum() < len(positive) for positive, _ in pairs):
                 rates = np.mean([_sensitivity(*pair) for pair in pairs], axis=0)
@@ -50,7 +54,34 @@ def bars(order: TableOrder) -> Figure:
             ax.plot(values.observed[:, 0], [number - 0.17] * len(values.runs), ".", color="black", markersize=3)
             ax.text(0.02, number, "N/A" if np.isnan(auc) else f"{auc:.3f}", va="center")
         ax.set_yticks(range(len(cells)), [order.describe(cell, without=cell.block) for cell in cells])
-        ax.set(title=title, xlim=(0, 1.01), ylim=(len(cells) - 0.5, -0.5), xlabel="Test AUC (line: 95% interval; dots: runs)")
+        ax.set(
+            title=title,
+            xlim=(0, 1.01),
+            ylim=(len(cells) - 0.5, -0.5),
+            xlabel="Test AUC (line: 95% interval; dots: runs)",
+        )
+    return figure
+
+
+def severity(order: TableOrder) -> Figure:
+    """AUC against severity, a line for each row and corruption. The clean test set is severity 0."""
+    lines: dict[tuple[str, tuple[str, ...]], dict[int, Cell]] = defaultdict(dict)
+    clean = {order.describe(cell): cell for cell in order.cells if cell.test_set == "test"}
+    for cell in order.cells:
+        if cell.corruption:
+            lines[order.describe(cell), cell.corruption[0]][cell.corruption[1]] = cell
+    if not lines:
+        return nothing_to_show(f"Table {order.name} has no corrupted test set.")
+    figure, (ax,) = panels(1, 5, 3.4)
+    for number, ((name, corruptions), cells) in enumerate(lines.items()):
+        cells = dict(sorted((cells | ({0: clean[name]} if name in clean else {})).items()))
+        values = [summarize(resample(CellResult(cell))) for cell in cells.values()]
+        auc, low, high = ([value[column] for value in values] for column in ("auc", "auc_low", "auc_high"))
+        ax.fill_between(list(cells), low, high, color=colour(number), alpha=0.15, linewidth=0)
+        label = f"{name}: {' + '.join(corruptions)}"
+        ax.plot(list(cells), auc, color=colour(number), marker=MARKERS[number % len(MARKERS)], label=label)
+    ax.set(xlabel="Severity (0: clean)", ylabel="Test AUC (band: 95% interval)", xticks=range(6))
+    ax.legend(loc="lower left")
     return figure
 
 

@@ -51,7 +51,9 @@ def attention_shift(order: TableOrder) -> Figure:
     if not result.runs:
         return nothing_to_show("Every run diverged.")
     run, areas = result.runs[0], _lesion_areas(result, outlines)
-    same = next(each for each in baseline.runs if (each.scored.fold, each.scored.seed) == (run.scored.fold, run.scored.seed))
+    same = next(
+        each for each in baseline.runs if (each.scored.fold, each.scored.seed) == (run.scored.fold, run.scored.seed)
+    )
     by_size = sorted(areas, key=areas.__getitem__)
     number = by_size[len(by_size) // 2] if areas else int(run.slides[result.labels[run.slides].argmax()])
     tiles, before = run.tiles()[number], same.tiles()[number]
@@ -93,7 +95,9 @@ def _show_slide(axes: list[Axes], truth: Truth, tiles: Tiles, outlines: Outlines
 
 def _mark(ax: Axes, tiles: Tiles, chosen: np.ndarray, label: str) -> None:
     squares = tiles["coords"][chosen][:, None] + CORNERS * tiles["footprint"]
-    ax.add_collection(PolyCollection(squares, facecolors="#F0E44280", edgecolors="#B8A900", linewidths=0.4, label=label))
+    ax.add_collection(
+        PolyCollection(squares, facecolors="#F0E44280", edgecolors="#B8A900", linewidths=0.4, label=label)
+    )
 
 
 def _legend(ax: Axes) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from slidebag.evaluation.summary import Summary
-from slidebag.files import spreadsheet_text, write_text
-from slidebag.plan.paths import PREDICTIONS, TABLES
+from slidebag.files import spreadsheet_text, write_json, write_text
+from slidebag.plan.paths import TABLES, centers_path, predictions_path, sections_path
 from slidebag.plan.tasks import TableOrder
 
 HEADINGS = {"auc": "AUC", "f1": "F1", "accuracy": "Accuracy", "precision": "Precision", "recall": "Recall"}
@@ -34,10 +34,11 @@ class Section:
 
 def write_table(order: TableOrder, summary: Summary) -> None:
     parts, note = sections(order, summary.cells, summary.centers), " ".join(order.notes)
-    _write_csv(PREDICTIONS / f"{order.name}.csv", summary.predictions, note)
-    _write_csv(TABLES / "centers" / f"{order.name}.csv", summary.centers, note)
+    _write_csv(predictions_path(order.name), summary.predictions, note)
+    _write_csv(centers_path(order.name), summary.centers, note)
     _write_csv(TABLES / f"{order.name}.csv", summary.cells, note, "%.6g")
     write_text(TABLES / f"{order.name}.md", "\n".join(_markdown(part, first=part is parts[0]) for part in parts))
+    write_json(sections_path(order.name), [vars(part) for part in parts])
     write_text(TABLES / f"{order.name}.tex", _latex(parts[0]))
 
 
@@ -49,16 +50,25 @@ def sections(order: TableOrder, cells: pd.DataFrame, centers: pd.DataFrame) -> l
         [cell.label, *(str(cell.varied.get(name, "")) for name in varied), *[cell.test_set] * several_sets]
         for cell in order.cells
     ]
-    header, rows = [*lead, "n", "Runs", *HEADINGS.values(), "ΔAUC"], []
+    published = {
+        f"published_{name}": f"Published {text}" for name, text in HEADINGS.items() if f"published_{name}" in cells
+    }
+    header, rows = [*lead, "n", "Runs", *HEADINGS.values(), "ΔAUC", *published.values()], []
     references = {cell.reference for cell in order.cells}
     for number, row in enumerate(cells.to_dict("records")):
         runs = f"{row['runs']} ({row['diverged']} diverged)" if row["diverged"] else str(row["runs"])
         gain = _gain(row) if row["reference"] else "reference" if number in references else ""
-        rows.append([*names[number], str(row["n"]), runs, *_metrics(row), gain])
+        rows.append(
+            [*names[number], str(row["n"]), runs, *_metrics(row), gain, *(_number(row[name], "") for name in published)]
+        )
     found = [Section(order.title, header, rows, " ".join([*order.notes, METHOD]))]
     extras = [
         ("Tiles against the outlines", LOCALIZATION, "Means over runs and outlined test slides."),
-        ("What the dictionary follows", AUDIT, "Adjusted mutual information on training slides: 0 by chance, 1 at most."),
+        (
+            "What the dictionary follows",
+            AUDIT,
+            "Adjusted mutual information on training slides: 0 by chance, 1 at most.",
+        ),
     ]
     for title, columns, caption in extras:
         if set(columns) <= set(cells):
@@ -73,7 +83,9 @@ def sections(order: TableOrder, cells: pd.DataFrame, centers: pd.DataFrame) -> l
 
 
 def _metrics(row: dict[Any, Any]) -> list[str]:
-    texts = [_number(row[name]) + (f" ± {row[f'{name}_sd']:.3f}" if pd.notna(row[f"{name}_sd"]) else "") for name in HEADINGS]
+    texts = [
+        _number(row[name]) + (f" ± {row[f'{name}_sd']:.3f}" if pd.notna(row[f"{name}_sd"]) else "") for name in HEADINGS
+    ]
     if pd.notna(row["auc_low"]):
         texts[0] += f" [{row['auc_low']:.3f}, {row['auc_high']:.3f}]"
     return texts
@@ -102,7 +114,10 @@ def _markdown(section: Section, first: bool) -> str:
         # Underscores inside a word, and brackets that no parenthesis follows, are plain text already.
         return re.sub(r"[\\`*|<>&#$~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(", r"\\\g<0>", " ".join(value.split()))
 
-    lines = ["| " + " | ".join(map(text, row)) + " |" for row in (section.header, ["---"] * len(section.header), *section.rows)]
+    lines = [
+        "| " + " | ".join(map(text, row)) + " |"
+        for row in (section.header, ["---"] * len(section.header), *section.rows)
+    ]
     return "\n".join([f"{'#' if first else '##'} {text(section.title)}", "", *lines, "", text(section.caption), ""])
 
 

@@ -20,7 +20,15 @@ def read_outline(path: Path, offset: tuple[int, int] = (0, 0)) -> shapely.Geomet
     try:
         asap = path.suffix.lower() == ".xml"
         shapes = _asap(path) if asap else [(group, translate(each, *offset)) for group, each in _geojson(path)]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, SyntaxError, shapely.errors.ShapelyError) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        SyntaxError,
+        shapely.errors.ShapelyError,
+    ) as error:
         raise SlidebagError(f"{path} cannot be read as an outline ({error}). Give ASAP XML or GeoJSON.") from error
     parts: dict[bool, list[shapely.Geometry]] = {True: [], False: []}
     for group, each in shapes:

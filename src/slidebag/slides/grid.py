@@ -16,6 +16,7 @@ from slidebag.slides.tissue import find_tissue, is_brightfield
 
 # Per tissue mode: the overview's pixels across a tile, and the share of a tile that tissue must cover.
 MODES = {"solid": (12, 0.25), "cytology": (32, 0.01)}
+FRAGMENT = 0.06  # enough for a tile that has no other beside it
 MOST_INK = 0.3
 MOST_TILES = 5_000_000
 PICTURE_SIDE = 1024
@@ -36,7 +37,9 @@ def lay_tiles(slide: Slide, tiling: Tiling, outline: Path | None = None, picture
     stride = max(1, round(scale.side * (1 - tiling.overlap / tiling.size))) * scale.footprint / scale.side
     counts = [max(1, ceil((length - scale.footprint) / stride) + 1) for length in slide.dimensions]
     if counts[0] * counts[1] > MOST_TILES:
-        raise SlidebagError(f"{slide.path} would have over {MOST_TILES:,} tiles. Use a larger size or mpp, or less overlap.")
+        raise SlidebagError(
+            f"{slide.path} would have over {MOST_TILES:,} tiles. Use a larger size or mpp, or less overlap."
+        )
     xs, ys = (np.rint(np.arange(count) * stride).astype(np.int64) for count in counts)
     across, least = MODES[tiling.tissue]
     overview = read_overview(slide, scale.footprint / across)
@@ -47,13 +50,20 @@ def lay_tiles(slide: Slide, tiling: Tiling, outline: Path | None = None, picture
     if outline:
         from slidebag.slides.annotations import rasterize, read_outline
 
-        kept = cover(rasterize(read_outline(outline, slide.offset), overview.damaged.shape, overview.downsample)) >= least
+        kept = (
+            cover(rasterize(read_outline(outline, slide.offset), overview.damaged.shape, overview.downsample)) >= least
+        )
     else:
         if not is_brightfield(overview.pixels):
-            raise SlidebagError(f"{slide.path} is dark all over, as fluorescence is. Only brightfield slides can be used.")
+            raise SlidebagError(
+                f"{slide.path} is dark all over, as fluorescence is. Only brightfield slides can be used."
+            )
         tissue, ink = find_tissue(overview.pixels, tiling.tissue == "cytology")
         # Damaged areas may hide tissue: they get tiles, which are then read, or dropped and counted.
-        kept = (cover(tissue | overview.damaged) >= least) & (cover(ink) <= MOST_INK)
+        share = cover(tissue | overview.damaged)
+        kept = share >= least
+        fragments = (share >= FRAGMENT) & ~_with_neighbours(kept)
+        kept = (kept | fragments) & (cover(ink) <= MOST_INK)
     rows, columns = np.nonzero(kept)
     achieved = slide.mpp * scale.footprint / tiling.size
     grid = Grid(np.stack([xs[columns], ys[rows]], axis=1), tiling.size, scale.footprint, achieved)
@@ -77,6 +87,10 @@ def _cover(mask: np.ndarray, xs: np.ndarray, ys: np.ndarray, side: float) -> np.
         first = np.minimum(np.rint(starts).astype(int), sums.shape[1])
         sums = (running[:, np.minimum(first + max(1, round(side)), sums.shape[1])] - running[:, first]).T
     return sums / max(1, round(side)) ** 2
+
+
+def _with_neighbours(mask: np.ndarray) -> np.ndarray:
+    return np.lib.stride_tricks.sliding_window_view(np.pad(mask, 1), (3, 3)).any(axis=(2, 3))
 
 
 def _mask_picture(overview: Overview, grid: Grid) -> Image.Image:

@@ -108,7 +108,9 @@ def _ome_mpp(xml: str, size: Size) -> tuple[float, float] | None:
 
 
 def _refuse_truncated(path: Path, pages: list[tifffile.TiffPage]) -> None:
-    ends = (offset + count for page in pages for offset, count in zip(page.dataoffsets, page.databytecounts, strict=False))
+    ends = (
+        offset + count for page in pages for offset, count in zip(page.dataoffsets, page.databytecounts, strict=False)
+    )
     if max(ends, default=0) > path.stat().st_size:
         raise SlidebagError(f"{path} is truncated: its tiles run past the end of the file. Copy or download it again.")
 
@@ -123,7 +125,9 @@ def _true_downsample(finer: list[Level], size: Size, block: Size, reported: floa
         return all(abs(full / factor - side) < 1.5 for full, side in zip(base, size, strict=True))
 
     def padded(factor: float) -> bool:
-        return all(ceil(full / factor / tile) * tile == side for full, side, tile in zip(base, size, block, strict=True))
+        return all(
+            ceil(full / factor / tile) * tile == side for full, side, tile in zip(base, size, block, strict=True)
+        )
 
     last_step = previous / finer[-2].downsample if len(finer) > 1 else 2
     steps = [previous * step for step in (last_step, 2, 4, 8)]

@@ -112,7 +112,9 @@ class Slide:
         tiles, intact = self.read(coords, scale)
         if not intact.all():
             x, y = coords[~intact][0]
-            raise SlidebagError(f"{self.path} is damaged: the tile at {x}, {y} cannot be decoded. Copy the slide again.")
+            raise SlidebagError(
+                f"{self.path} is damaged: the tile at {x}, {y} cannot be decoded. Copy the slide again."
+            )
         return tiles
 
     def read(self, coords: np.ndarray, scale: Scale) -> tuple[np.ndarray, np.ndarray]:

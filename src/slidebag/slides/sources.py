@@ -91,7 +91,9 @@ class OpenSlideSource:
         self.path, self.handle, self.level = path, handle, level
         self.downsample = handle.level_downsamples[level]
         self._lock = threading.Lock()
-        stored = [int(handle.properties.get(f"openslide.level[{level}].tile-{side}", 0)) for side in ("width", "height")]
+        stored = [
+            int(handle.properties.get(f"openslide.level[{level}].tile-{side}", 0)) for side in ("width", "height")
+        ]
         self.block = (stored[0], stored[1]) if all(128 <= side <= 2048 for side in stored) else (512, 512)
 
     def decode(self, column: int, row: int, shrink: int) -> np.ndarray | None:

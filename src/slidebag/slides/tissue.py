@@ -24,9 +24,11 @@ def find_tissue(pixels: np.ndarray, cytology: bool) -> tuple[np.ndarray, np.ndar
     chroma = high - np.minimum(np.minimum(red, green), blue)
     ink = (high < 110) & (7 * chroma < high + 40)  # black or grey pen
     if not cytology:  # Papanicolaou stains are themselves green and blue
+        ink |= (high < 105) & (chroma < 42) & (blue < red + 8) & (blue > green - 8)  # black pen over tissue
         ink |= (green > red + 10) & (green + 8 > blue)  # green pen
+        ink |= (high < 135) & (green > red - 8) & (blue < green + 30)  # green pen over tissue
         ink |= (blue > red + 60) & (green > red + 15) | (blue > 2 * red + 70)  # blue pen
-        ink |= (red > 4 * green + 20) & (red > 4 * blue + 20)  # red pen
+        ink |= (red > 4 * green + 20) & (red > 2 * blue + 20)  # red pen, unless it is as pale as eosin
     scanned = high > BLACK
     ink &= scanned
     return (chroma > TINT * 255) & scanned & ~ink, ink

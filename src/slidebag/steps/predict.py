@@ -41,7 +41,9 @@ def _score(spec: Prediction, slides: list[str], bags: Bags, assembler: Assembler
     for number, (key, bag) in enumerate(zip(slides, bags.stream(paths), strict=True)):
         verdict = scorer(key, bag, partial(read_pixels, key, features, assembler.device))
         if not np.isfinite(verdict.probabilities).all():
-            raise SlidebagError(f"{location(key).path} overflows the model {spec.run.path.name}. Check its features' scale.")
+            raise SlidebagError(
+                f"{location(key).path} overflows the model {spec.run.path.name}. Check its features' scale."
+            )
         probabilities.append(verdict.probabilities)
         if grid := store.read_grid(paths[number]):
             offset = store.read_about(paths[number])["offset"]

@@ -13,6 +13,7 @@ from slidebag.errors import SlidebagError, explain
 from slidebag.files import load_about
 from slidebag.plan.paths import ERRORS
 from slidebag.plan.receipts import write_receipt
+from slidebag.plan.tasks import read_manifest
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def run_order(step: str, order: str, outputs: list[str], log: str) -> None:
     """The same for a named output, which Snakemake tracks by itself."""
     with _logged(Path(log)):
         run: Callable[..., None] = import_module(f"slidebag.steps.{step}").run
-        run(get_type_hints(run)["order"].model_validate_json(Path(order).read_bytes()), [Path(each) for each in outputs])
+        run(get_type_hints(run)["order"].model_validate(read_manifest(order)), [Path(each) for each in outputs])
 
 
 def intact(path: Path) -> bool:
@@ -61,6 +62,8 @@ def diverged(*paths: Path) -> bool:
 @contextmanager
 def _logged(log: Path) -> Iterator[None]:
     """A user's fault is left for the workflow to print last. Anything else is a bug, and keeps its traceback."""
+    complaint = ERRORS / f"{log.parent.name}-{log.stem}.txt"
+    complaint.unlink(missing_ok=True)
     with log.open("w", encoding="utf-8") as file, redirect_stderr(file):
         logging.basicConfig(stream=file, format="%(asctime)s %(message)s")
         logging.getLogger("slidebag").setLevel(logging.INFO)
@@ -71,7 +74,7 @@ def _logged(log: Path) -> Iterator[None]:
             try:
                 print(message, file=file, flush=True)
                 ERRORS.mkdir(parents=True, exist_ok=True)
-                (ERRORS / f"{log.parent.name}-{log.stem}.txt").write_text(message, "utf-8")
+                complaint.write_text(message, "utf-8")
             except OSError:  # the disk is full
                 print(f"Error: {message}", file=sys.__stderr__)
             raise SystemExit(1) from None

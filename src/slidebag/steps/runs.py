@@ -55,7 +55,9 @@ def feature_reader(width: int) -> Callable[[Path], np.ndarray]:
     return read
 
 
-def finish(run: Run, model: BagModel, history: History, bags: Bags, val: Labelled, width: int, train: Labelled = ()) -> None:
+def finish(
+    run: Run, model: BagModel, history: History, bags: Bags, val: Labelled, width: int, train: Labelled = ()
+) -> None:
     """Store the checkpoint, a threshold fitted on the validation slides, and the bag embeddings of `train`."""
     threshold = embeddings = None
     if not history.diverged and run.classes == 2:
@@ -63,5 +65,9 @@ def finish(run: Run, model: BagModel, history: History, bags: Bags, val: Labelle
         scores = model.aggregator.probabilities(logits)[:, 1].cpu().numpy()
         threshold = youden_threshold(np.array([label for _, label in val]), scores)
     if not history.diverged and train:
-        embeddings = torch.stack([output.embedding for output in evaluate(model, bags, [path for path, _ in train])]).cpu().numpy()
+        embeddings = (
+            torch.stack([output.embedding for output in evaluate(model, bags, [path for path, _ in train])])
+            .cpu()
+            .numpy()
+        )
     save_run(run, model, history, embeddings, width=width, threshold=threshold)

@@ -1,11 +1,11 @@
-"""Working through a shard so that one bad slide costs no other."""
+"""Working through a shard of slides."""
 
 from collections.abc import Callable
 
-from slidebag.errors import SlidebagError, raise_all
+from slidebag.errors import SlidebagError
 from slidebag.plan.locations import location
 from slidebag.plan.tasks import FeatureTask, read_manifest
-from slidebag.progress import progress_bars
+from slidebag.progress import Advance, for_each
 from slidebag.steps.runner import intact
 
 
@@ -13,12 +13,12 @@ def pending_slides(task: FeatureTask) -> list[str]:
     return [key for key in read_manifest(task.slides) if not intact(task.features.path(key))]
 
 
-def for_each_slide(keys: list[str], title: str, work: Callable[[str], None]) -> None:
-    problems = []
-    with progress_bars() as progress:
-        for key in progress.track(keys, description=title):
-            try:
-                work(key)
-            except SlidebagError as error:
-                problems.append(f"{error} To go on without it, list '{location(key).id}' under the cohort's `exclude`.")
-    raise_all(problems)
+def for_each_slide(keys: list[str], title: str, work: Callable[[str, Advance], None]) -> None:
+    def with_remedy(key: str, advance: Advance) -> None:
+        try:
+            work(key, advance)
+        except SlidebagError as error:
+            remedy = f"To go on without it, list '{location(key).id}' under the cohort's `exclude`."
+            raise SlidebagError(f"{error} {remedy}") from error
+
+    for_each(keys, title, with_remedy)

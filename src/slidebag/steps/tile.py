@@ -4,9 +4,8 @@ from pathlib import Path
 from slidebag.concurrency import allocated_cores, read_ahead
 from slidebag.errors import SlidebagError
 from slidebag.features import store
-from slidebag.plan.locations import location
-from slidebag.plan.paths import MASKS
-from slidebag.plan.specs import Tiling, slug
+from slidebag.plan.locations import location, verified_path
+from slidebag.plan.specs import Tiling
 from slidebag.plan.tasks import TileTask, read_manifest
 from slidebag.slides.grid import Grid, lay_tiles
 from slidebag.slides.slide import Slide, open_slide
@@ -30,15 +29,14 @@ def run(task: TileTask, allocation: Allocation) -> None:
 
 
 def open_located(key: str) -> Slide:
-    found = location(key)
-    return open_slide(found.path, found.mpp)
+    return open_slide(verified_path(key), location(key).mpp)
 
 
 def tiles_of(key: str, slide: Slide, tiling: Tiling) -> Grid:
     path, found = tiling.path(key), location(key)
     if intact(path) and (grid := store.read_grid(path)):
         return grid
-    picture = MASKS / path.parent.name / f"{slug(found.id)}-{key[:6]}{key[16:]}.jpg"
+    picture = tiling.mask_path(key, found.id)
     grid = lay_tiles(slide, tiling, Path(found.tissue) if found.tissue else None, picture)
     with store.writing(path, {"slide": slide.path.name, "mask": str(picture)}) as file:
         store.put_grid(file, grid)

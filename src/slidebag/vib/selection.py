@@ -17,7 +17,7 @@ def choose_tiles(selector: Gated | None, bag: torch.Tensor, count: int, seed: in
     """Indices of the gate's top tiles or, as the control, of tiles drawn once for this slide and seed."""
     if selector:
         return selector.select(bag, count).cpu().numpy()
-    return np.sort(np.random.default_rng([seed, zlib.crc32(slide.encode())]).permutation(len(bag))[:count])
+    return np.sort(np.random.default_rng([seed, zlib.crc32(slide[:16].encode())]).permutation(len(bag))[:count])
 
 
 def read_chosen(reader: "TileReader", chosen: np.ndarray) -> np.ndarray:

@@ -1,0 +1,22 @@
+# Check this file with `slidebag check config.yaml`, and build everything in it with `slidebag run`.
+
+cohorts:
+  my_cohort:
+    # Columns: path and label; optionally slide_id, patient_id, center, split, mpp, annotation and tissue_outline.
+    samples: samples.csv
+    tiles: {mpp: 0.5, size: 256} # 0.5 µm/px is about 20x
+    # Without a split column, patients are divided into five folds. Or choose one of:
+    # test_fraction: 0.2
+    # holdout_center: my_centre
+    # exclude: [a_slide_id]
+
+experiments:
+  baseline: {encoder: resnet50_trunc, aggregator: clam_sb, seeds: 3, epochs: 30}
+  ibmil: {from: baseline, method: ibmil, clusters: 8}
+  # VIB fine-tuning, which wants a GPU. Add stage3 to the table's rows too.
+  # stage1: {from: baseline, method: vib, top_k: 512}
+  # stage2: {from: stage1, method: finetune}
+  # stage3: {from: stage2, method: retrain}
+
+tables:
+  main: {rows: [baseline, ibmil]} # each row is compared with the first

@@ -1,0 +1,3 @@
+from slidebag.cli import main
+
+main()

@@ -1,0 +1,134 @@
+"""The command line. It only parses: everything heavy is imported by the command that needs it."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from slidebag.errors import SlidebagError, explain
+
+app = typer.Typer(
+    help="From whole-slide images to results tables.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+class Dataset(StrEnum):
+    camelyon16 = "camelyon16"
+    camelyon17 = "camelyon17"
+    tcga_brca = "tcga_brca"
+    tcga_nsclc = "tcga_nsclc"
+
+
+Slides = Annotated[list[Path], Argument(help="Slide files, or folders of them.", metavar="SLIDE...")]
+Out = Annotated[Path, Option(help="The folder to write to.")]
+SlideMpp = Annotated[float | None, Option(help="The slides' own µm per pixel, in place of what they record.")]
+Cpu = Annotated[bool, Option("--cpu", help="Use the CPU even if there is a GPU.")]
+
+
+@app.command(add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def run(context: typer.Context) -> None:
+    """Run the workflow here. Takes Snakemake's arguments."""
+    from slidebag.commands.run import run_workflow
+
+    run_workflow(context.args)
+
+
+@app.command()
+def init(slides: Annotated[Path | None, Option(help="List this folder's slides in the sheet.")] = None) -> None:
+    """Write a config.yaml and a samples.csv to start from."""
+    from slidebag.commands.init import start_project
+
+    start_project(slides)
+
+
+@app.command()
+def check(config: Annotated[Path, Argument()] = Path("config.yaml")) -> None:
+    """Report everything that would go wrong, before any job."""
+    from slidebag.commands.check import check_project
+
+    check_project(config)
+
+
+@app.command()
+def fetch(
+    dataset: Dataset,
+    to: Annotated[Path, Option(help="The folder to download to, or that holds a copy.")],
+    limit: Annotated[int | None, Option(min=1, help="Take only this many slides, from all classes and splits.")] = None,
+    download: Annotated[bool, Option("--download", help="Complete an existing copy; do not just index it.")] = False,
+    jobs: Annotated[int, Option(min=1, max=32, help="Parallel downloads.")] = 4,
+    mirror: Annotated[str | None, Option(help="Another address for the bucket or the API.")] = None,
+) -> None:
+    """Download or index a public data set, and write its sheet."""
+    from slidebag.commands.fetch import fetch_dataset
+
+    fetch_dataset(dataset.value, to, limit, download, jobs, mirror)
+
+
+@app.command()
+def encode(
+    slides: Slides,
+    out: Out,
+    encoder: Annotated[
+        str, Option(help="resnet18, resnet50_trunc, vit_small_mocov3, ctranspath or a timm name.")
+    ] = "resnet18",
+    weights: Annotated[Path | None, Option(help="A local checkpoint for that encoder.")] = None,
+    mpp: Annotated[float, Option(help="The tiles' µm per pixel.")] = 0.5,
+    size: Annotated[int, Option(help="The tiles' side, in pixels.")] = 256,
+    overlap: Annotated[int, Option(help="In pixels.")] = 0,
+    tissue: Annotated[str, Option(help="solid or cytology.")] = "solid",
+    stain: Annotated[str, Option(help="none, macenko or reinhard.")] = "none",
+    precision: Annotated[str, Option(help="mixed (half precision on a GPU) or fp32.")] = "mixed",
+    slide_mpp: SlideMpp = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files made with other settings.")] = False,
+    cpu: Cpu = False,
+) -> None:
+    """Write OUT/<name>.h5 with each slide's tile features."""
+    from slidebag.commands.encode import encode_slides
+
+    tiles = {"mpp": mpp, "size": size, "overlap": overlap, "tissue": tissue}
+    settings = {"encoder": encoder, "weights": weights, "stain": stain, "precision": precision}
+    encode_slides(slides, out, tiles, settings, slide_mpp, overwrite, gpu=not cpu)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A folder such as results/models/baseline.")],
+    slides: Slides,
+    out: Out,
+    slide_mpp: SlideMpp = None,
+    cpu: Cpu = False,
+) -> None:
+    """Score new slides: probabilities, heatmaps and GeoJSON."""
+    from slidebag.commands.predict import predict_slides
+
+    predict_slides(model, slides, out, slide_mpp, gpu=not cpu)
+
+
+@app.command()
+def prune(
+    configs: Annotated[list[Path], Argument(help="Every config whose results you want to keep.", metavar="CONFIG...")],
+    delete: Annotated[bool, Option("--delete", help="Delete what is listed.")] = False,
+    skip_missing: Annotated[
+        bool, Option("--skip-missing", help="Keep nothing for outputs whose data is missing.")
+    ] = False,
+) -> None:
+    """List the results that none of these configs reaches."""
+    from slidebag.commands.prune import prune_results
+
+    prune_results(configs, delete, skip_missing)
+
+
+def main() -> None:
+    try:
+        app()
+    except (SlidebagError, OSError) as error:
+        for line in explain(error).splitlines():
+            print(f"Error: {line}", file=sys.stderr)
+        raise SystemExit(1) from None

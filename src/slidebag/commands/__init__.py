@@ -1,0 +1,1 @@
+"""What each subcommand of `slidebag` does. cli.py imports one only when it is called."""

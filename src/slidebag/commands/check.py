@@ -1,0 +1,145 @@
+"""Everything that would go wrong, found before any job. Nothing is written and no host is contacted."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from slidebag.concurrency import allocated_cores, read_ahead
+from slidebag.errors import SlidebagError, listing, raise_all
+from slidebag.plan.cohort import Cohort
+from slidebag.plan.config import load_config, read_yaml
+from slidebag.plan.graph import Graph
+from slidebag.plan.outputs import cohort_summary
+from slidebag.plan.plan import Plan
+from slidebag.plan.samples import Sample
+from slidebag.plan.specs import Weights
+from slidebag.plan.tasks import FeatureTask, WeightsTask
+from slidebag.progress import progress_bars
+from slidebag.slides.grid import lay_tiles
+from slidebag.slides.slide import open_slide
+
+USUAL_WIDTH = 1024  # for weights that are not here yet
+
+
+def check_project(path: Path) -> None:
+    problems: list[str] = []
+    plan = Plan(load_config(read_yaml(path), str(path)), problems)
+    problems += plan.expand(plan.targets)
+    graph, tiles = plan.graph, {}
+    for cohort in graph.cohorts.values():
+        _describe(graph, cohort)
+        if not cohort.config.synthetic:
+            tiles |= _inspect(cohort, problems)
+    tasks = [job.task for job in graph.jobs.values()]
+    specs = {task.weights.key: task.weights for task in tasks if isinstance(task, WeightsTask)}
+    if not specs:  # a faulty cohort has no jobs, but its weights can be checked all the same
+        specs = {spec.key: spec for spec in _weights_named(plan, problems)}
+    widths = {key: _feature_width(spec, graph, problems) for key, spec in specs.items()}
+    needed = sum(
+        tiles.get(key, 0) * 4 * (widths[task.features.weights.key] if task.features.weights else 1)
+        for task in tasks
+        if isinstance(task, FeatureTask)
+        for key in graph.manifests[task.slides]
+        if not task.features.path(key).exists()
+    )
+    free = shutil.disk_usage(".").free
+    if tasks:
+        print(
+            f"\n{len(tasks)} jobs. New features will take about {needed / 1e9:.2f} GB; {free / 1e9:.0f} GB is free here."
+        )
+    if needed > free:
+        problems.append(
+            f"{Path.cwd()} has too little free space for the features. Free some, or work on a larger disk."
+        )
+    raise_all(problems)
+    print("No problems found.")
+
+
+def _describe(graph: Graph, cohort: Cohort) -> None:
+    summary = cohort_summary(graph, cohort)
+    folds = f"; the first of {summary.folds} folds:" if summary.folds > 1 else ""
+    print(f"\n{cohort.name}: {len(cohort.samples)} slides from {summary.patients} patients{folds}")
+    header, rows = summary.count_table()
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in [header, *rows]:
+        print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    for note in cohort.notes:
+        print(f"  Note: {note}")
+
+
+def _inspect(cohort: Cohort, problems: list[str]) -> dict[str, int]:
+    """Each slide's tile count, or each imported file's number of values."""
+
+    def inspect(sample: Sample) -> tuple[int, str] | SlidebagError:
+        try:
+            return _feature_file(sample) if cohort.config.features else _slide(sample, cohort)
+        except SlidebagError as error:
+            return error
+
+    sizes, kinds = {}, Counter[str]()
+    workers = 1 if cohort.config.features else allocated_cores()  # torch's list of safe types is global
+    with progress_bars() as progress:
+        samples = progress.track(cohort.samples, description=f"Opening {cohort.name}")
+        for sample, found in zip(samples, read_ahead(inspect, cohort.samples, workers), strict=True):
+            if isinstance(found, SlidebagError):
+                problems.append(f"{found} Or list '{sample.id}' under the cohort's `exclude`.")
+            else:
+                sizes[sample.key] = found[0]
+                kinds[found[1]] += 1
+    print("  " + listing(f"{count} with {kind}" for kind, count in kinds.most_common()))
+    if cohort.config.features and len(kinds) > 1:
+        problems.append(f"{cohort.config.features} mixes {listing(kinds)}. Extract all of them with one encoder.")
+    if sizes and not cohort.config.features:
+        print(f"  {sum(sizes.values()):,} tiles, from {min(sizes.values()):,} to {max(sizes.values()):,} a slide")
+    return sizes
+
+
+def _slide(sample: Sample, cohort: Cohort) -> tuple[int, str]:
+    with open_slide(sample.path, sample.mpp) as slide:
+        grid = lay_tiles(slide, cohort.config.tiles, sample.tissue)
+        if sample.annotation:
+            from slidebag.slides.annotations import read_outline
+
+            read_outline(sample.annotation)
+        return len(grid.coords), f"{slide.mpp:.3g} µm/px (tiled at {grid.mpp:.3g})"
+
+
+def _feature_file(sample: Sample) -> tuple[int, str]:
+    from slidebag.features.importing import read_foreign
+
+    features = read_foreign(sample.path)
+    return features.size, f"{features.shape[1]} features per tile"
+
+
+def _weights_named(plan: Plan, problems: list[str]) -> Iterator[Weights]:
+    for experiment in plan.experiments.values():
+        try:
+            if weights := plan.graph.features(experiment).weights:
+                yield weights
+        except SlidebagError as error:
+            problems.append(str(error))
+
+
+def _feature_width(spec: Weights, graph: Graph, problems: list[str]) -> int:
+    offline = os.environ.get("HF_HUB_OFFLINE", "0").lower() in ("1", "true", "yes", "on")
+    import torch
+    from huggingface_hub import constants
+
+    from slidebag.features.encoder import Encoder
+    from slidebag.features.weights import NotDownloaded, fetch_weights
+
+    constants.HF_HUB_OFFLINE = True  # look in the hub's cache, and no further
+    try:
+        checkpoint = Path(graph.locations[spec.checkpoint]["path"]) if spec.checkpoint else None
+        encoder = Encoder.load(spec.path) if spec.path.exists() else Encoder(*fetch_weights(spec, checkpoint))
+        return encoder(torch.zeros(1, 3, 224, 224)).shape[1]
+    except SlidebagError as error:
+        if isinstance(error, NotDownloaded) and not offline:
+            print(
+                f"\nNote: the weights of '{spec.name}' are not here yet. The first run downloads them from huggingface.co."
+            )
+        else:
+            problems.append(str(error))
+    return USUAL_WIDTH

@@ -1,0 +1,67 @@
+from pathlib import Path
+from typing import Any
+
+from slidebag.commands.inputs import named_slides
+from slidebag.devices import lease
+from slidebag.errors import SlidebagError
+from slidebag.features import store
+from slidebag.features.encoder import Encoder
+from slidebag.features.extraction import extract
+from slidebag.features.tiles import TileReader
+from slidebag.features.weights import fetch_weights
+from slidebag.plan.config import Settings, validated
+from slidebag.plan.experiments import Experiment
+from slidebag.plan.fingerprints import fingerprint, slide_fingerprint
+from slidebag.plan.specs import Tiling, digest
+from slidebag.progress import Advance, for_each
+from slidebag.slides.grid import lay_tiles
+from slidebag.slides.slide import open_slide
+
+
+def encode_slides(
+    given: list[Path],
+    out: Path,
+    tiles: dict[str, Any],
+    settings: dict[str, Any],
+    mpp: float | None,
+    overwrite: bool,
+    gpu: bool,
+) -> None:
+    """Files that are already there, for the same slide, settings and weights, are left alone."""
+    slides = named_slides(given)
+    experiment = Experiment("baseline", validated(Settings, settings, "options").stated)
+    tiling = validated(Tiling, tiles, "options")
+    spec = experiment.features(tiling, lambda path: fingerprint(path, whole=True))
+    assert spec.weights and spec.precision
+    with lease(gpu=gpu) as device:
+        encoder = Encoder(*fetch_weights(spec.weights, experiment["weights"]), spec.precision).optimized(device)
+        recipe = digest([spec.key, encoder.about["sha256"]])
+
+        def work(name: str, advance: Advance) -> None:
+            target = out / f"{name}.h5"
+            with open_slide(slides[name], mpp) as slide:
+                content = slide_fingerprint(slide.path)
+                key, found = f"{recipe}-{content}-{mpp}", _key_of(target)
+                if found == key:
+                    print(f"{target}: up to date")
+                    return
+                if found is not None and not found.startswith(recipe) and not overwrite:
+                    raise SlidebagError(
+                        f"{target} was made by another tool or with other settings. Use another --out, or --overwrite."
+                    )
+                grid = lay_tiles(slide, tiling, picture=out / "masks" / f"{name}.jpg")
+                dropped = extract(TileReader(slide, grid, spec, device, content), encoder, target, key, advance)
+            lost = f", and {dropped} dropped as undecodable" if dropped else ""
+            print(f"{target}: {len(grid.coords) - dropped} tiles at {grid.mpp:.4g} µm/px{lost}")
+
+        for_each(list(slides), "Slides", work)
+
+
+def _key_of(path: Path) -> str | None:
+    """None if there is nothing to lose; empty for a file that is not ours."""
+    if not path.exists() or not store.opens(path):
+        return None
+    try:
+        return store.read_about(path).get("key", "")
+    except SlidebagError:
+        return ""

@@ -1,0 +1,89 @@
+"""Scoring new slides with an exported model, offline."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from slidebag.errors import SlidebagError
+from slidebag.evaluation.metrics import decide, importance
+from slidebag.features.extraction import encode_batches
+from slidebag.features.importing import read_foreign
+from slidebag.features.tiles import TileReader
+from slidebag.files import load_about
+from slidebag.models.assembly import Assembler
+from slidebag.models.export import read_model
+from slidebag.models.scoring import Scorer, Verdict
+from slidebag.plan.fingerprints import slide_fingerprint
+from slidebag.slides.grid import Grid, lay_tiles
+from slidebag.slides.slide import Slide, open_slide
+from slidebag.vib.selection import read_chosen
+
+
+@dataclass(frozen=True)
+class SlidePrediction:
+    label: str
+    probabilities: dict[str, float]  # the mean over the model's runs
+    by_run: np.ndarray  # (runs, classes)
+    scores: np.ndarray  # (N,) each tile's importance: its rank within the slide from 0 to 1, averaged over runs
+    grid: Grid | None  # the tiles' `coords` and level-0 `footprint`; None for a model of imported features
+    dropped_tiles: int = 0
+
+
+class Model:
+    """The ensemble of an experiment's seeds and folds."""
+
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.about, files = read_model(folder)
+        self.classes, self.tiling = self.about.classes, self.about.runs[0].features.tiling
+        self._assembler = assembler = Assembler(device, files)
+        with torch.random.fork_rng(devices=[]):  # building a model seeds torch, which is not the caller's concern
+            self._scorers = [Scorer(assembler, run, self.about.top_k) for run in self.about.runs]
+            specs = {run.features.key: run.features for run in self.about.runs if self.tiling}
+            self._encoders = {key: (spec, assembler.encoder(spec).optimized(device)) for key, spec in specs.items()}
+        heads = [load_about(files[run.path]) for run in self.about.runs]
+        self._width = heads[0]["width"]
+        thresholded = self.about.decision == "youden" and len(self.classes) == 2
+        self.threshold = float(np.mean([head["threshold"] for head in heads])) if thresholded else None
+
+    def predict(self, path: str | PathLike[str], mpp: float | None = None) -> SlidePrediction:
+        """`mpp` gives the slide's µm per pixel, in place of what it records. A model of imported features takes those."""
+        if not self.tiling:
+            return self._combine(self._score_features(Path(path)), None)
+        with open_slide(path, mpp) as slide:
+            laid = lay_tiles(slide, self.tiling)
+            verdicts, grid = self._score_slide(slide, laid)
+        return replace(self._combine(verdicts, grid), dropped_tiles=len(laid.coords) - len(grid.coords))
+
+    def _score_slide(self, slide: Slide, laid: Grid) -> tuple[list[Verdict], Grid]:
+        device, key, verdicts = self._assembler.device, slide_fingerprint(slide.path), {}
+        for features_key, (spec, encoder) in self._encoders.items():
+            indices, rows = zip(*encode_batches(TileReader(slide, laid, spec, device, key), encoder), strict=True)
+            bag = torch.from_numpy(np.concatenate(rows)).to(device)
+            grid = replace(laid, coords=laid.coords[np.concatenate(indices)])
+            read = partial(read_chosen, TileReader(slide, grid, spec, device, key))
+            verdicts |= {each: each(key, bag, read) for each in self._scorers if each.run.features.key == features_key}
+        return [verdicts[scorer] for scorer in self._scorers], grid
+
+    def _score_features(self, path: Path) -> list[Verdict]:
+        bag = torch.from_numpy(read_foreign(path)).to(self._assembler.device)
+        if bag.shape[1] != self._width:
+            raise SlidebagError(
+                f"{path} has {bag.shape[1]} features per tile, not the model's {self._width}. Use its encoder."
+            )
+        return [scorer(path.name, bag, np.asarray) for scorer in self._scorers]
+
+    def _combine(self, verdicts: list[Verdict], grid: Grid | None) -> SlidePrediction:
+        by_run = np.stack([verdict.probabilities for verdict in verdicts])
+        mean = by_run.mean(axis=0)
+        label = self.classes[decide(mean[None], self.threshold)[0]]
+        scores = importance([verdict.tiles for verdict in verdicts])
+        return SlidePrediction(label, dict(zip(self.classes, mean.tolist(), strict=True)), by_run, scores, grid)
+
+
+def load_model(folder: str | PathLike[str], device: str | torch.device | None = None) -> Model:
+    """Open results/models/<experiment>, by default on the GPU if there is one. This runs no code from the files."""
+    return Model(Path(folder), torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")))

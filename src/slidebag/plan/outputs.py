@@ -1,0 +1,74 @@
+"""Named outputs: tables, figures, models and the report. Each is an order, and the jobs that it waits for."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from slidebag.plan.cohort import Cohort
+from slidebag.plan.graph import Graph, Job
+from slidebag.plan.paths import FIGURES, MODELS, ORDERS, REPORT, TABLES
+from slidebag.plan.specs import Strict, digest
+from slidebag.plan.splits import PARTS
+from slidebag.plan.tasks import CohortSummary
+
+Key = tuple[str, str]  # the kind of output, and its name
+FILES = {
+    "table": [TABLES / "{}.csv", TABLES / "{}.md", TABLES / "{}.tex"],
+    "figure": [FIGURES / "{}.png", FIGURES / "{}.pdf"],
+    "model": [MODELS / "{}"],
+    "report": [REPORT],
+}
+
+
+@dataclass(frozen=True)
+class Output:
+    order: Strict
+    jobs: list[Job]
+    files: list[Path] = field(default_factory=list)  # other named outputs that it reads
+
+    @cached_property
+    def content(self) -> dict:
+        return self.order.model_dump(mode="json")
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.content)
+
+
+def output_files(kind: str, name: str) -> list[Path]:
+    return [path.with_name(path.name.format(name)) for path in FILES[kind]]
+
+
+def stamp_path(kind: str, name: str) -> Path:
+    """An output's own path has no key. This file holds its order's key, so its date shows when that last changed."""
+    return ORDERS / kind / f"{name}.txt"
+
+
+def with_ancestors(jobs: Iterable[Job], steps: tuple[str, ...]) -> list[Job]:
+    """Those of these jobs, and of all that they wait for, that belong to `steps`."""
+    found: dict[Job, None] = {}
+    waiting = list(jobs)
+    while waiting:
+        if (job := waiting.pop()) not in found:
+            found[job] = None
+            waiting += job.needs
+    return [job for job in found if job.step in steps]
+
+
+def cohort_summary(graph: Graph, cohort: Cohort) -> CohortSummary:
+    """An external cohort has no folds; of several, the first stands for all."""
+    fold = cohort.folds[0] if cohort.is_split else None
+    parts = {part: getattr(fold, part) for part in PARTS} if fold else {"all": cohort.samples}
+    counts = Counter((part, sample.center, sample.label) for part, samples in parts.items() for sample in samples)
+    return CohortSummary(
+        name=cohort.name,
+        patients=len({sample.patient for sample in cohort.samples}),
+        slides=graph.manifest({sample.key: sample.id for sample in cohort.samples}),
+        folds=len(cohort.folds) if fold else 0,
+        counts=[(*key, count) for key, count in counts.items()],
+        tiling=None if cohort.config.features else cohort.config.tiles,
+        excluded=cohort.excluded,
+        notes=cohort.notes,
+    )

@@ -1,0 +1,95 @@
+"""results/report.html: one page with no scripts and no outside files. Pictures are capped, so it stays light."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+from PIL import Image
+
+from slidebag.evaluation.results import CellResult
+from slidebag.features import store
+from slidebag.files import read_json
+from slidebag.plan.paths import FIGURES, sections_path
+from slidebag.plan.tasks import Cell, CohortSummary, ReportOrder, read_manifest
+from slidebag.report.diagnostics import training_and_confusion, worst_mistakes
+from slidebag.report.provenance import provenance
+
+MOST_MASKS, MOST_EXPERIMENTS = 24, 12
+
+
+def render_report(order: ReportOrder) -> str:
+    environment = Environment(loader=PackageLoader("slidebag.report", "."), autoescape=True, undefined=StrictUndefined)
+    environment.filters["embedded"] = embedded
+    cells = [cell for table in order.tables for cell in table.cells]
+    return environment.get_template("report.html.jinja").render(
+        notes=list(dict.fromkeys(note for cohort in order.cohorts for note in cohort.notes)),
+        cohorts=[_cohort(cohort, cells) for cohort in order.cohorts],
+        tables={table.name: read_json(sections_path(table.name)) for table in order.tables},
+        figures={name: FIGURES / f"{name}.png" for name in order.figures},
+        experiments=_experiments(order),
+        provenance=provenance(),
+        config=yaml.safe_dump(order.config, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110),
+    )
+
+
+def embedded(picture: Path | Figure | Image.Image, width: int) -> str:
+    """A data URL of the picture, at most `width` pixels wide."""
+    data = io.BytesIO()
+    if isinstance(picture, Figure):
+        picture.savefig(data, format="png", dpi=130)
+    with (
+        picture.copy()
+        if isinstance(picture, Image.Image)
+        else Image.open(picture if isinstance(picture, Path) else data) as opened
+    ):
+        image = opened.convert("RGB")
+    image.thumbnail((width, 4 * width))
+    image.save(data := io.BytesIO(), "webp", quality=80, method=2)
+    return "data:image/webp;base64," + base64.b64encode(data.getvalue()).decode()
+
+
+def _cohort(cohort: CohortSummary, cells: list[Cell]) -> dict[str, Any]:
+    ids, tiled, dropped = read_manifest(cohort.slides), [], {}
+    folder = next((cell.features for cell in cells if cell.cohorts[1] == cohort.name), None)
+    for key, name in ids.items() if cohort.tiling else []:
+        if cohort.tiling and (path := cohort.tiling.path(key)).exists() and (grid := store.read_grid(path)):
+            tiled.append(
+                {"id": name, "tiles": len(grid.coords), "mpp": grid.mpp, "mask": Path(store.read_about(path)["mask"])}
+            )
+        if folder and (path := folder / f"{key}.h5").exists() and (lost := store.read_about(path)["dropped_tiles"]):
+            dropped[name] = lost
+    tiled.sort(key=lambda slide: slide["tiles"])
+    # Slides with few tiles are where tissue detection fails, so half of the pictures go to them.
+    chosen = {
+        *range(min(len(tiled), MOST_MASKS // 2)),
+        *np.linspace(0, len(tiled) - 1, min(len(tiled), MOST_MASKS // 2)).astype(int),
+    }
+    masks = [tiled[number] for number in sorted(chosen) if tiled[number]["mask"].exists()]
+    return {
+        "about": cohort,
+        "slides": len(ids),
+        "counts": cohort.count_table(),
+        "tiled": tiled,
+        "masks": masks,
+        "dropped": dropped,
+    }
+
+
+def _experiments(order: ReportOrder) -> list[dict[str, Any]]:
+    """One cell for each experiment and cohort: the one that varies least from the experiment as written."""
+    chosen = {}
+    cells = [(table, cell) for table in order.tables for cell in table.cells]
+    for table, cell in sorted(cells, key=lambda pair: (pair[1].test_set != "test", len(pair[1].varied))):
+        chosen.setdefault((cell.experiment, cell.cohorts[0]), (table, cell))
+    found = []
+    for table, cell in list(chosen.values())[:MOST_EXPERIMENTS]:
+        if (result := CellResult(cell)).runs:
+            name = table.describe(cell.model_copy(update={"label": cell.experiment}), without=["cohort"])
+            title = f"{name} on {cell.cohorts[1]}" + (f", {cell.test_set}" if cell.test_set != "test" else "")
+            found.append({"title": title, "figure": training_and_confusion(result), "mistakes": worst_mistakes(result)})
+    return found
