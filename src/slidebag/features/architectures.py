@@ -14,9 +14,9 @@ State = dict[str, Tensor]
 class ConvStem(nn.Module):
     """CTransPath's patch embedding (Wang et al., Medical Image Analysis 2022): (B, 3, 224, 224) -> (B, 56, 56, 96)."""
 
-    def __init__(self, img_size: int = 224, embed_dim: int = 96, **_: Any) -> None:
+    def __init__(self, embed_dim: int = 96, **_: Any) -> None:
         super().__init__()
-        self.grid_size = (img_size // 4,) * 2
+        self.grid_size = (56, 56)
         layers: list[nn.Module] = []
         for before, after in ((3, embed_dim // 8), (embed_dim // 8, embed_dim // 4)):
             layers += [nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(after), nn.ReLU()]

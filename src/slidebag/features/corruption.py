@@ -1,11 +1,13 @@
 """The corruptions of Camelyon-16-C (Zhang et al., MICCAI 2022), and those of the `imagecorruptions` package."""
 
+import io
 import threading
 from itertools import takewhile
 
 import numpy as np
 import simplejpeg
 import torch
+from PIL import Image
 from torch import Tensor
 
 from slidebag.errors import SlidebagError
@@ -63,9 +65,8 @@ def _rotate_hue(images: Tensor, severity: int) -> Tensor:
 
 
 def _jpeg(tile: np.ndarray, severity: int) -> np.ndarray:
-    return simplejpeg.decode_jpeg(
-        simplejpeg.encode_jpeg(tile, JPEG_QUALITY[severity - 1], colorsubsampling="420", fastdct=False)
-    )
+    Image.fromarray(tile).save(data := io.BytesIO(), "JPEG", quality=JPEG_QUALITY[severity - 1])
+    return simplejpeg.decode_jpeg(data.getvalue())
 
 
 def _from_package(name: str, tile: np.ndarray, severity: int, seed: list[int]) -> np.ndarray:

@@ -50,7 +50,7 @@ class Encoder(nn.Module):
 
     def unfreeze(self, blocks: int) -> Self:
         """Let the last `blocks` train: a CNN's stages or a transformer's blocks, with the stem as the first."""
-        groups = group_parameters(self.network, self.network.group_matcher(coarse=True), values=True)
+        groups = group_parameters(self.network, self.network.group_matcher(coarse=True), return_values=True)
         for number in sorted(groups)[-blocks:]:
             for parameter in groups[number]:
                 parameter.requires_grad_(True)

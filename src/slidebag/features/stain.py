@@ -17,7 +17,7 @@ from slidebag.features.colour import mix
 STAINS = np.array([[0.5626, 0.2159], [0.7201, 0.8012], [0.4062, 0.5581]])
 CONCENTRATIONS = np.array([1.9705, 1.0308])
 GLASS = 240.0
-# Reinhard: the mean and spread in lαβ of an even spread of those two stains, up to those concentrations.
+# Reinhard: the mean and spread in lαβ of a model tissue: those two stains, mostly faint, up to those amounts.
 RGB_TO_LMS = np.array([[0.3811, 0.5783, 0.0402], [0.1967, 0.7244, 0.0782], [0.0241, 0.1288, 0.8444]])
 LOG_LMS_TO_LAB = np.array([[1, 1, 1], [1, 1, -2], [1, -1, 0]]) / np.sqrt([[3], [6], [2]])
 
@@ -68,12 +68,10 @@ def _macenko(density: np.ndarray) -> StainMap:
 
 def _reinhard(intensity: np.ndarray) -> StainMap:
     """Reinhard et al. (IEEE CG&A 2001): match the mean and standard deviation of each lαβ channel."""
-    amounts = np.stack(np.meshgrid(*(np.linspace(0.1 * top, top, 32) for top in CONCENTRATIONS)), axis=-1).reshape(
-        -1, 2
-    )
-    own, reference = (
-        np.log(rgb @ RGB_TO_LMS.T) @ LOG_LMS_TO_LAB.T for rgb in (intensity, GLASS * np.exp(-amounts @ STAINS.T))
-    )
+    levels = np.linspace(0, 1, 32) ** 2
+    density = (np.stack(np.meshgrid(levels, levels), axis=-1).reshape(-1, 2) * CONCENTRATIONS) @ STAINS.T
+    model = GLASS * np.exp(-density[density.mean(axis=1) > LEAST_DENSITY])
+    own, reference = (np.log(rgb @ RGB_TO_LMS.T) @ LOG_LMS_TO_LAB.T for rgb in (intensity, model))
     gain = reference.std(axis=0) / np.maximum(own.std(axis=0), reference.std(axis=0) / MOST_GAIN)
     back = LOG_LMS_TO_LAB.T
     return StainMap(RGB_TO_LMS, back * gain @ LOG_LMS_TO_LAB, back @ (reference.mean(axis=0) - gain * own.mean(axis=0)))

@@ -3,7 +3,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slidebag.mil.contract import Aggregator, Classifier, Output, required
-from slidebag.mil.layers import Attention, attend, embedding
+from slidebag.mil.layers import Attention, Dropout, attend, embedding
 from slidebag.plan.specs import Head
 
 INSTANCES = 8
@@ -22,7 +22,7 @@ class ClamSB(Aggregator):
     def __init__(self, head: Head, features: int, classes: int) -> None:
         super().__init__(head, classes)
         width, dropout = required(head.width), head.dropout or 0.0
-        self.embed = nn.Sequential(embedding(features, width), nn.Dropout(dropout))
+        self.embed = nn.Sequential(embedding(features, width), Dropout(dropout))
         self.attention = Attention(width, required(head.attention_width), dropout=dropout)
         self.classifier = Classifier(1, width, classes)
         self.instance_heads = nn.Linear(width, 2 * classes) if head.instance_weight else None

@@ -4,6 +4,17 @@ import torch
 from torch import Tensor, nn
 
 
+class Dropout(nn.Dropout):
+    """On the CPU, torch spends a third of CLAM's step drawing masks. This cuts four decisions from each random word."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and self.p and values.is_cpu):
+            return super().forward(values)
+        words = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: values.numel()].view(values.shape).to(values.dtype)
+        return values * draws.ge_(round(self.p * 2**16) - 2**15).mul_(1 / (1 - self.p))
+
+
 class Attention(nn.Module):
     """(N, W) -> (N,) scores before the softmax: wᵀ(tanh(V h) ⊙ σ(U h)) + b, or wᵀ tanh(V h) + b without the gate."""
 
@@ -12,12 +23,12 @@ class Attention(nn.Module):
         self.v = nn.Linear(width, hidden)
         self.u = nn.Linear(width, hidden) if gated else None
         self.w = nn.Linear(hidden, 1)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, tiles: Tensor) -> Tensor:
-        hidden = self.dropout(torch.tanh(self.v(tiles)))
+        hidden = self.dropout(self.v(tiles).tanh_())
         if self.u is not None:
-            hidden = hidden * self.dropout(torch.sigmoid(self.u(tiles)))
+            hidden = hidden * self.dropout(self.u(tiles).sigmoid_())
         return self.w(hidden).squeeze(1)
 
 

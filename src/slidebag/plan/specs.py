@@ -176,7 +176,7 @@ class Gate(Spec):
 class Tuning(Spec):
     """Stage 2. `selector` is the stage-1 run that ranks the tiles; without it they are drawn at random."""
 
-    selector: "Run | None"
+    selector: "Run | None" = None
     top_k: int
     backbone_lr: float
     trainable_blocks: int

@@ -42,4 +42,5 @@ def save_figure(figure: Figure, notes: list[str], paths: list[Path]) -> None:
         figure.supxlabel(textwrap.fill(" ".join(notes), int(figure.get_figwidth() * 18)), fontsize=7, color="#555555")
     for path in paths:
         with atomic(path) as temporary:
-            figure.savefig(temporary, dpi=200, metadata={"CreationDate": None} if path.suffix == ".pdf" else None)
+            about = {"CreationDate": None} if path.suffix == ".pdf" else {"Description": " ".join(notes)}
+            figure.savefig(temporary, dpi=200, metadata=about)

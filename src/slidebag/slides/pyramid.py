@@ -1,6 +1,7 @@
 """Opening a file as levels, each with its true downsample and the fastest source that gives the right pixels."""
 
 import logging
+import struct
 from contextlib import ExitStack
 from dataclasses import dataclass
 from math import ceil
@@ -56,7 +57,7 @@ def open_pyramid(path: Path, resources: ExitStack) -> Pyramid:
 def _as_tiff(path: Path, resources: ExitStack) -> tifffile.TiffFile | None:
     try:
         return resources.enter_context(tifffile.TiffFile(path))
-    except tifffile.TiffFileError:
+    except (tifffile.TiffFileError, struct.error):
         return None
 
 
@@ -131,5 +132,5 @@ def _true_downsample(finer: list[Level], size: Size, block: Size, reported: floa
 
     last_step = previous / finer[-2].downsample if len(finer) > 1 else 2
     steps = [previous * step for step in (last_step, 2, 4, 8)]
-    fitting = [*filter(rounded, [*steps, round(reported)]), *filter(padded, steps)]
+    fitting = [*filter(rounded, steps), *filter(padded, steps), *filter(rounded, [round(reported)])]
     return float(fitting[0]) if fitting else reported

@@ -23,10 +23,14 @@ class Allocation:
     memory_mb: int | None
 
 
+def step_of(name: str) -> Callable[..., None]:
+    """`run` in the module of that name, imported only now, since most of them import torch."""
+    return import_module(f"slidebag.steps.{name}").run
+
+
 def run_task(step: str, task: dict[str, Any], receipt: str, log: str, allocation: Allocation) -> None:
-    """Call `run` in the module named after the step. It is imported only now, as most import torch."""
     with _logged(Path(log)):
-        run: Callable[..., None] = import_module(f"slidebag.steps.{step}").run
+        run = step_of(step)
         parsed = get_type_hints(run)["task"].model_validate(task)
         run(parsed, allocation)
         write_receipt(Path(receipt), parsed.products())
@@ -35,7 +39,7 @@ def run_task(step: str, task: dict[str, Any], receipt: str, log: str, allocation
 def run_order(step: str, order: str, outputs: list[str], log: str) -> None:
     """The same for a named output, which Snakemake tracks by itself."""
     with _logged(Path(log)):
-        run: Callable[..., None] = import_module(f"slidebag.steps.{step}").run
+        run = step_of(step)
         run(get_type_hints(run)["order"].model_validate(read_manifest(order)), [Path(each) for each in outputs])
 
 

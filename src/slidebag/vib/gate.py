@@ -23,6 +23,8 @@ class Gated(BagModel):
         super().__init__()
         self.aggregator, self.spec = aggregator, gate
         self.gate = nn.Sequential(nn.Linear(features, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1), nn.Flatten(0))
+        # Start at the prior, or the first steps go to undoing the KL term and not to finding tiles.
+        nn.init.constant_(self.gate[2].get_parameter("bias"), log(gate.prior / (1 - gate.prior)))
 
     def forward(self, bag: Tensor, label: Tensor | None = None) -> Output:
         logits = self.gate(bag)

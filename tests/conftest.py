@@ -1,0 +1,53 @@
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from slidebag.datasets.synthetic import draw_slide
+from slidebag.plan.roster import roster
+from slidebag.plan.specs import Synthetic
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Public slides, tiles and metadata, which are not part of the repository."""
+    folder = Path(os.environ.get("SLIDEBAG_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public test data is absent: name its folder in SLIDEBAG_TEST_DATA")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    """24 synthetic slides with outlines, as rows of a sample sheet."""
+    folder, rows = tmp_path_factory.mktemp("slides"), []
+    for number, sample in enumerate(roster(Synthetic(slides=24))):
+        path = folder / f"s{number:02}.tif"
+        outline = sample.annotation and path.with_suffix(".geojson")
+        draw_slide("detection", replace(sample, path=path, annotation=outline))
+        row = {"slide_id": path.stem, "path": path, "label": sample.label, "patient_id": f"p{number}"}
+        rows.append(row | {"split": sample.split, "center": sample.center, "annotation": outline or ""})
+    return rows
+
+
+@pytest.fixture(scope="session")
+def small_weights(tmp_path_factory):
+    """Random weights for timm's smallest ResNet, so that most tests need no download and little time."""
+    import timm
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    model = timm.create_model("test_resnet", zero_init_last=False)
+    path = tmp_path_factory.mktemp("weights") / "test_resnet.safetensors"
+    save_file(model.state_dict(), path)
+    return path
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -1,0 +1,136 @@
+"""Making slides, sheets and projects, and running the workflow on them."""
+
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import tifffile
+import yaml
+from PIL import Image
+
+from slidebag.errors import raise_all
+from slidebag.plan.config import load_config
+from slidebag.plan.outputs import output_files
+from slidebag.plan.plan import Plan
+from slidebag.steps.runner import Allocation, step_of
+
+ROOT = Path(__file__).parents[1]
+ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+PINK, GLASS = (205, 120, 170), (243, 243, 243)
+
+
+def tissue_image(height, width, seed=0):
+    """Smooth pink texture in which any shift of a pixel or more shows."""
+    noise = np.random.default_rng(seed).integers(-45, 45, (height // 8 + 1, width // 8 + 1, 1))
+    small = np.clip(np.array(PINK) + noise, 0, 255).astype(np.uint8)
+    return np.array(Image.fromarray(small).resize((width, height), Image.Resampling.BICUBIC))
+
+
+def write_slide(path, image, mpp=0.5, factors=(1, 2, 4), tile=256, compression="jpeg", pad=False, **options):
+    with tifffile.TiffWriter(path) as tiff:
+        for factor in factors:
+            level = np.asarray(Image.fromarray(image).reduce(factor))
+            if pad:
+                level = np.pad(level, [(0, -side % tile) for side in level.shape[:2]] + [(0, 0)], constant_values=255)
+            scale = {"resolution": (1e4 / mpp / factor,) * 2, "resolutionunit": "CENTIMETER"} if mpp else {}
+            settings = {"photometric": "rgb", "subfiletype": int(factor > 1), "metadata": None} | scale | options
+            tiff.write(level, tile=(tile, tile), compression=compression, **settings)
+    return path
+
+
+def damage_tile(path, index, page=0):
+    with tifffile.TiffFile(path) as tiff:
+        offset, count = tiff.pages[page].dataoffsets[index], tiff.pages[page].databytecounts[index]
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(b"\0" * count)
+
+
+def write_sheet(path, rows):
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def small_config(weights, **tables):
+    """Every method, on the `drawn` slides and the `small_weights`."""
+    encoder = {"encoder": "test_resnet", "weights": str(weights)}
+    return {
+        "cohorts": {"own": {"samples": "samples.csv", "tiles": {"mpp": 1.0, "size": 64}}},
+        "experiments": {
+            "baseline": encoder | {"cohort": "own", "seeds": 2, "epochs": 2, "width": 32, "attention_width": 16, "lr": 1e-3},
+            "ibmil": {"from": "baseline", "method": "ibmil", "clusters": 2},
+            "stage1": {"from": "baseline", "method": "vib", "top_k": 4},
+            "stage2": {"from": "stage1", "method": "finetune", "epochs": 2, "backbone_lr": 1e-3},
+            "stage3": {"from": "stage2", "method": "retrain"},
+        },
+        "tables": tables or {"main": {"rows": ["baseline"]}},
+    }
+
+
+def planned(config):
+    plan = Plan(load_config(config))
+    raise_all(plan.expand(plan.targets))
+    return plan
+
+
+def build(config):
+    """What Snakemake would do for `all`, but in this process, which saves each job its imports."""
+    plan = planned(config)
+    plan.hand_over()
+    for cohort in plan.graph.cohorts.values():
+        cohort.ledger.save()
+    done = set()
+
+    def run(job):
+        if job not in done:
+            done.add(job)
+            for needed in job.needs:
+                run(needed)
+            step_of(job.step)(type(job.task)(**job.task.model_dump(mode="json")), Allocation(1, False, None))
+
+    for kind, name in plan.targets:
+        output = plan.output(kind, name)
+        for job in output.jobs:
+            run(job)
+        step_of(kind)(type(output.order)(**output.content), output_files(kind, name))
+    return plan
+
+
+def stored(*kinds):
+    """Each stored result with the time it was written, to tell exactly what a run has redone."""
+    kinds = kinds or ("tiles", "features", "runs", "dictionaries", "predictions")
+    files = [path for kind in kinds for path in Path("results/store", kind).rglob("[!.]*.*") if path.is_file()]
+    return {path: path.stat().st_mtime_ns for path in files}
+
+
+def redone(before):
+    counts = {}
+    for path, written in stored().items():
+        if before.get(path) != written:
+            counts[path.parts[2]] = counts.get(path.parts[2], 0) + 1
+    return counts
+
+
+def command(*arguments, ok=True, **options):
+    result = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, env=ENVIRONMENT, **options)
+    output = result.stdout + result.stderr
+    assert (result.returncode == 0) == ok, output
+    assert "Traceback" not in output, output
+    return output
+
+
+def snakemake(config, *arguments, ok=True):
+    Path("config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    return command("slidebag", "run", *arguments, ok=ok)
+
+
+def cli(*arguments):
+    """A subcommand, in this process."""
+    from slidebag.cli import app
+
+    app([str(argument) for argument in arguments], standalone_mode=False)

@@ -1,0 +1,74 @@
+"""Device placement without a GPU: on the `meta` device, mixing in a host tensor or reading a value back fails."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from helpers import tissue_image
+from test_aggregators import make
+
+from slidebag.devices import lease
+from slidebag.features.augmentation import DRAWS, mocov2_augment, vib_augment
+from slidebag.features.corruption import Corrupter
+from slidebag.features.stain import fit_stain
+from slidebag.mil.registry import AGGREGATORS
+from slidebag.plan.specs import Corruption
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+DEVICES = ["meta", pytest.param("cuda", marks=needs_gpu)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("method", ["vib", "ibmil"])
+@pytest.mark.parametrize("aggregator", AGGREGATORS)
+def test_a_training_step_stays_on_the_device(device, method, aggregator):
+    model = make(method=method, aggregator=aggregator, width=16, landmarks=4).to(device)
+    label = torch.tensor(1, device=device)
+    output = model(torch.ones(20, 16, device=device), label)
+    sum(output.losses.values(), model.aggregator.criterion(output.logits, label)).backward()
+    model.aggregator.clip_gradients()
+    assert {parameter.grad.device.type for parameter in model.parameters()} == {device}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_pixel_transforms_stay_on_the_device(device):
+    images, draws = torch.ones(2, 3, 32, 32, dtype=torch.uint8, device=device), torch.rand(2, DRAWS, device=device)
+    results = [
+        vib_augment(images, draws),
+        mocov2_augment(images, draws),
+        fit_stain("reinhard", tissue_image(64, 64).reshape(-1, 3))(images),
+        Corrupter(Corruption(names=("brightness", "hue"), severity=2)).on_device(images, [[0], [1]]),
+    ]
+    assert {(each.device.type, each.shape) for each in results} == {(device, images.shape)}
+
+
+@needs_gpu
+def test_mixed_precision_features_are_close_to_the_cpus():
+    from slidebag.features.encoder import Encoder
+    from slidebag.features.weights import fetch_weights
+    from slidebag.plan.specs import Weights
+
+    weights = fetch_weights(Weights(name="resnet50_trunc"), None)
+    images = torch.from_numpy(np.stack([tissue_image(256, 256, seed) for seed in range(4)])).permute(0, 3, 1, 2)
+    with torch.inference_mode():
+        on_gpu = Encoder(*weights).optimized(torch.device("cuda"))(images.cuda()).cpu()
+        assert torch.cosine_similarity(on_gpu, Encoder(*weights)(images)).min() > 0.999
+
+
+def test_each_job_leases_its_own_gpu(monkeypatch, tmp_path):
+    pretend = {
+        "is_available": lambda: True,
+        "device_count": lambda: 2,
+        "get_device_properties": lambda index: SimpleNamespace(uuid=f"pretend-{index}"),
+        "device": nullcontext,
+    }
+    for name, value in pretend.items():
+        monkeypatch.setattr(torch.cuda, name, value)
+    monkeypatch.setattr(torch, "use_deterministic_algorithms", lambda *_, **__: None)
+    monkeypatch.setattr("tempfile.gettempdir", lambda: tmp_path)
+    with lease(1) as first, lease(1) as second, lease(1, gpu=False) as third:
+        assert (first.index, second.index, third.type) == (0, 1, "cpu")
+    with lease(1) as again:
+        assert again.index == 0

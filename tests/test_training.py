@@ -1,0 +1,127 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from slidebag.concurrency import allocated_cores
+from slidebag.devices import lease
+from slidebag.mil import training as loop
+from slidebag.mil.bags import Bags
+from slidebag.mil.optimizers import build_optimizer, lr_factor
+from slidebag.mil.registry import AGGREGATORS, build_aggregator
+from slidebag.mil.training import evaluate, fit, learned
+from slidebag.plan.recipes import head_and_training
+
+CPU = torch.device("cpu")
+TRAIN, VAL = ([(Path(str(number)), number % 2) for number in numbers] for numbers in (range(40), range(40, 60)))
+
+
+def read(path):
+    """A bag of noise, with three marked tiles if its number is odd."""
+    bag = np.random.default_rng(int(path.name)).normal(size=(12, 8)).astype(np.float32)
+    bag[:3, 0] += 6 * (int(path.name) % 2)
+    return bag
+
+
+def trained(seed=0, budget=1 << 30, resume=None, **settings):
+    head, training = head_and_training("baseline", {"epochs": 4, "lr": 0.01, "width": 16, "landmarks": 4} | settings)
+    torch.manual_seed(seed)
+    model, bags = build_aggregator(head, 8, 2), Bags(read, CPU, budget)
+    return model, fit(model, bags, TRAIN, VAL, training, seed, resume), bags
+
+
+def same(first, second):
+    return all(torch.equal(value, learned(second)[name]) for name, value in learned(first).items())
+
+
+@pytest.mark.parametrize("aggregator", AGGREGATORS)
+def test_every_aggregator_learns_a_planted_signal(aggregator):
+    model, _, bags = trained(aggregator=aggregator, epochs=6, width=64, lr=0.005)
+    scores = [model.probabilities(out.logits)[1] for out in evaluate(model, bags, [Path(str(n)) for n in range(60, 120)])]
+    assert roc_auc_score(np.arange(60) % 2, scores) > 0.9
+
+
+def test_the_seed_decides_everything_and_streaming_nothing():
+    model = trained()[0]
+    assert same(model, trained(budget=0)[0])
+    assert same(model, trained(budget=5000)[0])
+    assert not same(model, trained(seed=1)[0])
+
+
+def test_the_checkpoint_has_the_lowest_validation_loss():
+    model, history, bags = trained(lr=0.3, epochs=8)
+    outputs = evaluate(model, bags, [path for path, _ in VAL])
+    losses = [model.criterion(out.logits, torch.tensor(label)) for out, (_, label) in zip(outputs, VAL, strict=True)]
+    assert history.best_epoch < 7
+    assert np.mean(losses) == pytest.approx(min(history.val_loss), rel=1e-5)
+
+
+@pytest.mark.parametrize("aggregator", ["clam_sb", "transmil"])
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, aggregator):
+    epochs, original = [], loop.train_epoch
+
+    def interrupted(*arguments):
+        epochs.append(1)
+        if len(epochs) == 3:
+            raise KeyboardInterrupt
+        return original(*arguments)
+
+    whole, history, _ = trained(aggregator=aggregator)
+    monkeypatch.setattr(loop, "train_epoch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        trained(resume=tmp_path / "epoch.pt", aggregator=aggregator)
+    resumed, resumed_history, _ = trained(resume=tmp_path / "epoch.pt", aggregator=aggregator)
+    assert len(epochs) == 5
+    assert resumed_history == history
+    assert same(whole, resumed)
+
+
+def test_divergence_is_a_result():
+    assert trained(lr=1e30)[1].diverged
+
+
+def test_balanced_sampling_evens_out_the_classes():
+    slides = [(Path(str(number)), int(number < 100)) for number in range(2000)]
+    order = loop._epoch_order(slides, True, np.random.default_rng(0))
+    assert np.mean([label for _, label in order]) == pytest.approx(0.5, abs=0.04)
+
+
+def test_lookahead_follows_its_definition():
+    training = head_and_training("baseline", {"aggregator": "transmil", "lr": 0.1})[1]
+    ours, plain, slow = torch.nn.Parameter(torch.ones(3)), torch.nn.Parameter(torch.ones(3)), None
+    optimizers = build_optimizer([{"params": [ours]}], training), torch.optim.RAdam([plain], 0.1, weight_decay=1e-5, decoupled_weight_decay=True)
+    for step in range(1, 20):
+        for parameter, optimizer in zip((ours, plain), optimizers, strict=True):
+            parameter.grad = parameter.detach() * torch.tensor([1, -2, 3])
+            optimizer.step()
+        if step % 6 == 0:
+            slow = plain.data.clone() if slow is None else slow + 0.5 * (plain.data - slow)
+            plain.data.copy_(slow)
+    assert torch.allclose(ours, plain)
+
+
+@pytest.mark.parametrize(
+    ("method", "aggregator", "scheduler"),
+    [
+        ("baseline", "abmil", lambda optimizer: torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 50, 5e-6)),
+        ("baseline", "dtfd", lambda optimizer: torch.optim.lr_scheduler.MultiStepLR(optimizer, [10], 0.2)),
+        ("finetune", "clam_sb", lambda optimizer: torch.optim.lr_scheduler.MultiStepLR(optimizer, [15, 25], 0.1)),
+    ],
+)
+def test_schedules_equal_torchs(method, aggregator, scheduler):
+    training = head_and_training(method, {"aggregator": aggregator})[1]
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], 1e-4)
+    peer = scheduler(optimizer)
+    for epoch in range(training.epochs):
+        assert training.lr * lr_factor(training, epoch) == pytest.approx(peer.get_last_lr()[0])
+        optimizer.step()
+        peer.step()
+
+
+def test_a_job_keeps_to_its_allocation(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(128))
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    with lease(threads=64, gpu=False) as device:
+        assert (allocated_cores(), torch.get_num_threads(), device) == (1, 1, CPU)
