@@ -39,7 +39,11 @@ def write_project(folder):
         "stage2": {"from": "stage1", "method": "finetune", "epochs": 4, "backbone_lr": 1e-3},
     }
     cohort = {"synthetic": {"slides": 24}, "tiles": {"mpp": 1, "size": 64}}
-    config = {"cohorts": {"drawn": cohort}, "experiments": experiments, "tables": {"stages": {"rows": list(experiments)}}}
+    config = {
+        "cohorts": {"drawn": cohort},
+        "experiments": experiments,
+        "tables": {"stages": {"rows": list(experiments)}},
+    }
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
 
 
@@ -56,7 +60,9 @@ def kill_during(folder, rule, rng):
         return sum(not path.name.startswith(".") for path in (folder / "results/store").glob(pattern))
 
     goal = written() + rng.randint(1, most) if rule != "finetune" else 1
-    process = subprocess.Popen(RUN, cwd=folder, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        RUN, cwd=folder, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     while written() < goal:
         assert process.poll() is None, f"the workflow ended before it could be killed during {rule}"
         time.sleep(0.005)

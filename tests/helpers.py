@@ -62,7 +62,8 @@ def small_config(weights, **tables):
     return {
         "cohorts": {"own": {"samples": "samples.csv", "tiles": {"mpp": 1.0, "size": 64}}},
         "experiments": {
-            "baseline": encoder | {"cohort": "own", "seeds": 2, "epochs": 2, "width": 32, "attention_width": 16, "lr": 1e-3},
+            "baseline": encoder
+            | {"cohort": "own", "seeds": 2, "epochs": 2, "width": 32, "attention_width": 16, "lr": 1e-3},
             "ibmil": {"from": "baseline", "method": "ibmil", "clusters": 2},
             "stage1": {"from": "baseline", "method": "vib", "top_k": 4},
             "stage2": {"from": "stage1", "method": "finetune", "epochs": 2, "backbone_lr": 1e-3},

@@ -20,13 +20,17 @@ class Mirror:
 
     def add_camelyon(self, name, files):
         listed = "".join(f"{md5(content)} *{key}\n" for key, content in files.items())
-        self.objects |= {f"{name}/{key}": content for key, content in (files | {"checksums.md5": listed.encode()}).items()}
+        self.objects |= {
+            f"{name}/{key}": content for key, content in (files | {"checksums.md5": listed.encode()}).items()
+        }
 
     def add_tcga(self, project, file_id, name, content, diagnoses=()):
         self.objects[f"data/{file_id}"] = content
         fields = {"file_id": file_id, "file_name": name, "file_size": len(content), "md5sum": md5(content)}
         where = {"cases.project.project_id": project, "data_format": "SVS", "access": "open"}
-        self.files.append((where | {"experimental_strategy": "Diagnostic Slide" if "-DX" in name else "Tissue Slide"}, fields))
+        self.files.append(
+            (where | {"experimental_strategy": "Diagnostic Slide" if "-DX" in name else "Tissue Slide"}, fields)
+        )
         case = {"submitter_id": name[:12], "project": {"project_id": project}, "diagnoses": list(diagnoses)}
         if all(known["submitter_id"] != name[:12] for _, known in self.cases):
             self.cases.append(({"project.project_id": project}, case))
@@ -36,12 +40,19 @@ class Mirror:
             assert query["list-type"] == "2"
             keys = sorted(key for key in self.objects if key.startswith(query["prefix"]))
             start = int(query.get("continuation-token", "0+").rstrip("+"))
-            items = [f"<Contents><Key>{key}</Key><Size>{len(self.objects[key])}</Size></Contents>" for key in keys[start : start + 100]]
+            items = [
+                f"<Contents><Key>{key}</Key><Size>{len(self.objects[key])}</Size></Contents>"
+                for key in keys[start : start + 100]
+            ]
             items += [f"<NextContinuationToken>{start + 100}+</NextContinuationToken>"] * (start + 100 < len(keys))
             return f'<ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/">{"".join(items)}</ListBucketResult>'.encode()
         if path in ("files", "cases"):
             clauses = [clause["content"] for clause in json.loads(query["filters"])["content"]]
-            hits = [hit for where, hit in getattr(self, path) if all(where[each["field"]] in each["value"] for each in clauses)]
+            hits = [
+                hit
+                for where, hit in getattr(self, path)
+                if all(where[each["field"]] in each["value"] for each in clauses)
+            ]
             hits.sort(key=lambda hit: hit[query["sort"].removesuffix(":asc")])
             page = hits[int(query["from"]) :][: min(int(query["size"]), 300)]
             return json.dumps({"data": {"hits": page, "pagination": {"count": len(page), "total": len(hits)}}}).encode()

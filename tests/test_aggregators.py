@@ -128,7 +128,9 @@ def test_dtfd_equals_a_loop_over_pseudo_bags(distillation):
         tiles = model.embed(bag[members])
         weighted = model.attention(tiles).softmax(0)[:, None] * tiles
         order = (weighted @ model.pseudo_classifier.weight.T).sigmoid()[:, -1].argsort()
-        passed.append({"maxs": tiles[order[-1:]], "maxmins": tiles[order[[0, -1]]], "afs": weighted.sum(0)[None]}[distillation])
+        passed.append(
+            {"maxs": tiles[order[-1:]], "maxmins": tiles[order[[0, -1]]], "afs": weighted.sum(0)[None]}[distillation]
+        )
     passed, output = torch.cat(passed), model(bag)
     assert torch.allclose(output.embedding[0], model.tier2_attention(passed).softmax(0) @ passed, atol=1e-5)
     output.logits.sum().backward()

@@ -15,7 +15,9 @@ from slidebag.datasets.synthetic import draw_slide
 from slidebag.plan.roster import roster
 from slidebag.plan.specs import Synthetic
 
-DUCTAL, LOBULAR = ({"primary_diagnosis": name} for name in ("Infiltrating duct carcinoma, NOS", "Lobular carcinoma, NOS"))
+DUCTAL, LOBULAR = (
+    {"primary_diagnosis": name} for name in ("Infiltrating duct carcinoma, NOS", "Lobular carcinoma, NOS")
+)
 DATASETS = ["camelyon16", "camelyon17", "tcga_brca", "tcga_nsclc"]
 SLIDE = "CAMELYON16/images/normal_001.tif"
 
@@ -31,15 +33,22 @@ def mirror(data, here, monkeypatch):
     images = [Path(name) for name in names if name.startswith("images/")]
     rows = [f"{path.name},{labels.get(path.stem, path.stem[:-4])},,{n % 2}" for n, path in enumerate(images)]
     reference = {"evaluation/reference.csv": "\n".join(["image,type,class,center", *rows]).encode()}
-    served.add_camelyon("CAMELYON16", {name: name.encode() * (20_000 if SLIDE.endswith(name) else 1) for name in names} | reference)
+    served.add_camelyon(
+        "CAMELYON16", {name: name.encode() * (20_000 if SLIDE.endswith(name) else 1) for name in names} | reference
+    )
     stages = pd.read_csv(metadata / "camelyon17/stage_labels.csv")
     nodes = [*stages.patient[stages.patient.str.endswith(".tif")], "patient_100_node_0.tif"]
     stages = stages.assign(center=stages.patient.str[8:11].astype(int) // 20).to_csv(index=False).encode()
     served.add_camelyon("CAMELYON17", {f"images/{name}": name.encode() for name in nodes} | {"stages.csv": stages})
     for manifest in metadata.glob("gdc/gdc_manifest*"):
         for row in pd.read_csv(manifest, sep="\t").itertuples():
-            subtype = [DUCTAL, DUCTAL, LOBULAR, DUCTAL, {"primary_diagnosis": "Other"}][sum(row.filename[:12].encode()) % 5]
-            diagnoses = [LOBULAR | {"diagnosis_is_primary_disease": False}, subtype | {"diagnosis_is_primary_disease": True}]
+            subtype = [DUCTAL, DUCTAL, LOBULAR, DUCTAL, {"primary_diagnosis": "Other"}][
+                sum(row.filename[:12].encode()) % 5
+            ]
+            diagnoses = [
+                LOBULAR | {"diagnosis_is_primary_disease": False},
+                subtype | {"diagnosis_is_primary_disease": True},
+            ]
             served.add_tcga(manifest.stem[-9:], row.id, row.filename, row.filename.encode(), diagnoses)
     with served.serving() as served.url:
         yield served
@@ -58,18 +67,25 @@ def test_the_papers_config_plans_at_the_real_counts(mirror):
     assert sheets["camelyon17"].center.value_counts().tolist() == [100] * 5
     assert sheets["tcga_nsclc"].label.value_counts().to_dict() == {"LUAD": 530, "LUSC": 512}
     assert "05" in set(sheets["tcga_nsclc"].center)
-    assert sheets["tcga_brca"].label.value_counts(normalize=True).IDC == pytest.approx(0.75, abs=0.05)
+    assert pytest.approx(0.75, abs=0.05) == sheets["tcga_brca"].label.value_counts(normalize=True).IDC
 
     plan = planned({"include": "paper"})
     manifests = plan.graph.manifests
     shift = {cell.test_set: manifests[cell.truth] for cell in plan.output("table", "vib_domain_shift").order.cells}
-    assert {name: len(slides) for name, slides in shift.items()} == {"test": 129, "corrupted_2": 129, "external": 465, "external_draw": 164}
+    assert {name: len(slides) for name, slides in shift.items()} == {
+        "test": 129,
+        "corrupted_2": 129,
+        "external": 465,
+        "external_draw": 164,
+    }
     assert sum(slide["label"] for slide in shift["external_draw"]) == 152
     assert len(plan.graph.cohort("camelyon16").folds[0].val) == 27
     for name, folds in {"tcga_brca": 10, "tcga_nsclc": 1}.items():
         assert len(plan.graph.cohort(name).folds) == folds
         for fold in plan.graph.cohort(name).folds:
-            assert {sample.id[:12] for sample in fold.test}.isdisjoint(sample.id[:12] for sample in fold.train + fold.val)
+            assert {sample.id[:12] for sample in fold.test}.isdisjoint(
+                sample.id[:12] for sample in fold.train + fold.val
+            )
     published = [cell.published["auc"] for cell in plan.output("table", "vib_stages").order.cells]
     assert published == [0.875, 0.865, 0.944, 0.956, 0.731]
     for name, table in plan.config.tables.items():
@@ -145,7 +161,14 @@ def test_the_papers_config_runs_through_on_miniature_stand_ins(here, small_weigh
             rows.append({"path": path.name, "label": classes[number % len(classes)], "split": sample.split})
             rows[-1] |= {"center": sample.center, "annotation": outline.name if outline else ""}
         write_sheet(Path("data", name, "samples.csv"), rows)
-    short = {"encoder": "test_resnet", "weights": str(small_weights), "seeds": 1, "epochs": 1, "width": 8, "landmarks": 2}
+    short = {
+        "encoder": "test_resnet",
+        "weights": str(small_weights),
+        "seeds": 1,
+        "epochs": 1,
+        "width": 8,
+        "landmarks": 2,
+    }
     cohorts = {name: {"tiles": {"mpp": 4, "size": 32, "overlap": 0}} for name in labels}
     cohorts["tcga_brca"]["folds"] = 2
     experiments = {"baseline": short, "ibmil_baseline": short, "stage2": {"epochs": 1}}

@@ -37,7 +37,8 @@ def images(side=224):
 
 
 @pytest.mark.parametrize(
-    ("encoder", "mpp", "least"), [("resnet18", 0.5, 0.9999), ("resnet50_trunc", 0.5, 0.9999), ("resnet50_trunc", 1, 0.99)]
+    ("encoder", "mpp", "least"),
+    [("resnet18", 0.5, 0.9999), ("resnet50_trunc", 0.5, 0.9999), ("resnet50_trunc", 1, 0.99)],
 )
 def test_features_match_openslide_and_eager_timm(data, tmp_path, encoder, mpp, least):
     with openslide.OpenSlide(data / "slides/cmu-1-small-region.svs") as source:
@@ -70,7 +71,9 @@ def test_moco_v3_checkpoint_runs_with_twelve_heads(tmp_path):
     model = timm.create_model("vit_small_patch16_224", num_heads=12, num_classes=0)
     state = {f"module.base_encoder.{name}": value for name, value in model.state_dict().items()}
     extras = ["base_encoder.head.0.weight", "momentum_encoder.cls_token", "predictor.0.weight"]
-    torch.save({"epoch": 1, "state_dict": state | {f"module.{name}": torch.ones(1) for name in extras}}, tmp_path / "a.pth.tar")
+    torch.save(
+        {"epoch": 1, "state_dict": state | {f"module.{name}": torch.ones(1) for name in extras}}, tmp_path / "a.pth.tar"
+    )
     save_file(model.state_dict(), tmp_path / "hub.safetensors")
     for file in ("a.pth.tar", "hub.safetensors"):
         encoder = load("vit_small_mocov3", tmp_path / file)
@@ -84,7 +87,10 @@ def test_ctranspath_checkpoint_in_the_old_timm_layout(tmp_path, monkeypatch):
         re.sub(r"layers\.(\d)\.downsample", lambda match: f"layers.{int(match[1]) - 1}.downsample", name): value
         for name, value in model.state_dict().items()
     }
-    old |= {"layers.0.blocks.1.attn_mask": torch.ones(1), "layers.0.blocks.0.attn.relative_position_index": torch.ones(1)}
+    old |= {
+        "layers.0.blocks.1.attn_mask": torch.ones(1),
+        "layers.0.blocks.0.attn.relative_position_index": torch.ones(1),
+    }
     assert {"patch_embed.proj.6.bias", "patch_embed.proj.4.running_mean", "layers.0.downsample.norm.bias"} <= set(old)
     torch.save({"model": old}, tmp_path / "ctranspath.pth")
     monkeypatch.setattr(weights_module, "load_state_dict_from_hf", lambda *_, **__: model.state_dict())
@@ -95,7 +101,9 @@ def test_ctranspath_checkpoint_in_the_old_timm_layout(tmp_path, monkeypatch):
 
 
 def test_other_key_names_never_leave_random_weights(small_weights, tmp_path):
-    save_file({f"backbone.{name}": value for name, value in load_file(small_weights).items()}, tmp_path / "a.safetensors")
+    save_file(
+        {f"backbone.{name}": value for name, value in load_file(small_weights).items()}, tmp_path / "a.safetensors"
+    )
     with pytest.raises(SlidebagError, match=r"a\.safetensors does not fit 'test_resnet': it lacks conv1"):
         load("test_resnet", tmp_path / "a.safetensors")
 
@@ -128,7 +136,9 @@ def test_unreachable_weights_and_unknown_names_say_what_to_do(monkeypatch):
 
 @pytest.fixture
 def encode(small_weights, here):
-    return lambda *more: cli("encode", *more, "--out", "out", "--encoder", "test_resnet", "--weights", small_weights, "--size", 128)
+    return lambda *more: cli(
+        "encode", *more, "--out", "out", "--encoder", "test_resnet", "--weights", small_weights, "--size", 128
+    )
 
 
 def test_undecodable_tiles_are_counted_until_there_are_too_many(encode):

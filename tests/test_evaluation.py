@@ -18,7 +18,9 @@ def test_weighted_metrics_equal_scikit_learn(seed, classes):
     probabilities /= probabilities.sum(1, keepdims=True)
     decided, options = decide(probabilities, None), {"sample_weight": weights, "average": "macro"}
     expected = [
-        peer.roc_auc_score(labels, probabilities[:, 1] if classes == 2 else probabilities, multi_class="ovr", **options),
+        peer.roc_auc_score(
+            labels, probabilities[:, 1] if classes == 2 else probabilities, multi_class="ovr", **options
+        ),
         peer.f1_score(labels, decided, **options),
         peer.accuracy_score(labels, decided, sample_weight=weights),
         peer.precision_score(labels, decided, zero_division=0, **options),

@@ -60,7 +60,9 @@ def test_the_table_agrees_with_its_predictions(finished):
     predictions = pd.read_csv(finished / "results/predictions/main.csv").drop_duplicates()
     for name, rows in predictions.groupby("experiment"):
         aucs = [roc_auc_score(run.label == "tumor", run.p_tumor) for _, run in rows.groupby("seed")]
-        assert table.loc[name, ["auc", "auc_sd"]].tolist() == pytest.approx([np.mean(aucs), np.std(aucs, ddof=1)], abs=1e-5)
+        assert table.loc[name, ["auc", "auc_sd"]].tolist() == pytest.approx(
+            [np.mean(aucs), np.std(aucs, ddof=1)], abs=1e-5
+        )
         assert table.accuracy[name] == pytest.approx((rows.label == rows.prediction).mean(), abs=1e-5)
     assert table.auc_diff[1:].tolist() == pytest.approx((table.auc - table.auc.baseline)[1:].tolist(), abs=1e-5)
     assert table.gate_auc.notna().tolist() == table.top_k_hit.notna().tolist() == [False, False, True, True, False]
@@ -75,7 +77,9 @@ def test_users_text_stays_text(finished):
 
 def test_permuting_test_labels_changes_no_checkpoint_or_threshold(finished, here, drawn, small_weights):
     other = {"normal": "tumor", "tumor": "normal"}
-    write_sheet("samples.csv", [row | {"label": other[row["label"]]} if row["split"] == "test" else row for row in sheet(drawn)])
+    write_sheet(
+        "samples.csv", [row | {"label": other[row["label"]]} if row["split"] == "test" else row for row in sheet(drawn)]
+    )
     build(everything(small_weights) | {"targets": ["main"]})
     files = stored("runs", "dictionaries", "predictions")
     assert len(files) == 22
@@ -219,7 +223,14 @@ def test_the_report_in_a_browser(finished):
         assert page.locator("b").count() == 0
         assert page.evaluate("document.images.length > 20 && [...document.images].every(each => each.naturalWidth)")
     assert (errors, [each for each in requests if not each.startswith("data:")]) == ([], [url])
-    for expected in (f"{HOSTILE}: ", "s23listed under `exclude`", "Synthetic slides.", "By centre", "Wrong in", "torch"):
+    for expected in (
+        f"{HOSTILE}: ",
+        "s23listed under `exclude`",
+        "Synthetic slides.",
+        "By centre",
+        "Wrong in",
+        "torch",
+    ):
         assert expected in text
 
 

@@ -117,7 +117,10 @@ def test_an_external_cohort_must_be_external(here, drawn, small_weights):
     config = small_config(small_weights, t={"rows": ["baseline"], "test_sets": ["other"]})
     config["cohorts"]["other"] = config["cohorts"]["own"] | {"samples": "other.csv"}
     config["test_sets"] = {"other": {"cohort": "other"}}
-    for rows, message in [(drawn[:1], "share the slides s00"), ([drawn[20] | {"patient_id": "p0"}], "share the patients p0")]:
+    for rows, message in [
+        (drawn[:1], "share the slides s00"),
+        ([drawn[20] | {"patient_id": "p0"}], "share the patients p0"),
+    ]:
         write_sheet("other.csv", rows + drawn[16:20])
         with pytest.raises(SlidebagError, match=message):
             planned(config)

@@ -21,6 +21,9 @@ def test_tcga_kidney_bags_with_clams_splits(data, here):
     folder = data / "tcga_kidney"
     zipfile.ZipFile(folder / "pt_files.zip").extractall()
     cohort = {"samples": folder / "labels.csv", "features": "pt_files", "splits": folder / "splits_0.csv"}
-    experiments = {"base": {"aggregator": "abmil", "seeds": 1, "epochs": 4}, "ibmil": {"from": "base", "method": "ibmil"}}
+    experiments = {
+        "base": {"aggregator": "abmil", "seeds": 1, "epochs": 4},
+        "ibmil": {"from": "base", "method": "ibmil"},
+    }
     build({"cohorts": {"kidney": cohort}, "experiments": experiments, "targets": ["experiments"]})
     assert (pd.read_csv("results/tables/experiments.csv").auc > 0.93).all()

@@ -13,7 +13,9 @@ from slidebag import SlidebagError
 
 IDS = ["00123", "NA", "a.1", "a.2", "é b", "1e5"]
 LABELS = ["None", "tumor"] * 3
-CLEAN = "slide_id,path,label,patient_id\n" + "".join(f"{i},s/{i}.svs,{y},p{i}\n" for i, y in zip(IDS, LABELS, strict=True))
+CLEAN = "slide_id,path,label,patient_id\n" + "".join(
+    f"{i},s/{i}.svs,{y},p{i}\n" for i, y in zip(IDS, LABELS, strict=True)
+)
 
 
 def config(**cohort):
@@ -121,7 +123,9 @@ def test_folds_are_grouped_stratified_and_test_everyone_once(here, seed):
     rows = patients(60 + seed)
     write_sheet("samples.csv", rows)
     folds = cohort(folds=5, split_seed=seed).folds
-    assert Counter(sample.id for fold in folds for sample in fold.test) == Counter(Path(row["path"]).stem for row in rows)
+    assert Counter(sample.id for fold in folds for sample in fold.test) == Counter(
+        Path(row["path"]).stem for row in rows
+    )
     for fold in folds:
         train, val, test = ({sample.patient for sample in part} for part in (fold.train, fold.val, fold.test))
         assert len(train) + len(val) + len(test) == len(train | val | test) == 60 + seed

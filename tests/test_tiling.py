@@ -70,7 +70,10 @@ def test_overlap_sets_the_stride_from_the_origin(tmp_path):
 def test_blank_glass_and_fluorescence_are_errors(tmp_path, data):
     with pytest.raises(SlidebagError, match="shows no tissue"):
         cells(tmp_path, glass())
-    with open_slide(data / "slides/test3-DAPI-2-(387).ndpi") as slide, pytest.raises(SlidebagError, match="brightfield"):
+    with (
+        open_slide(data / "slides/test3-DAPI-2-(387).ndpi") as slide,
+        pytest.raises(SlidebagError, match="brightfield"),
+    ):
         lay_tiles(slide, TILING)
 
 

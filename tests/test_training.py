@@ -39,7 +39,9 @@ def same(first, second):
 @pytest.mark.parametrize("aggregator", AGGREGATORS)
 def test_every_aggregator_learns_a_planted_signal(aggregator):
     model, _, bags = trained(aggregator=aggregator, epochs=6, width=64, lr=0.005)
-    scores = [model.probabilities(out.logits)[1] for out in evaluate(model, bags, [Path(str(n)) for n in range(60, 120)])]
+    scores = [
+        model.probabilities(out.logits)[1] for out in evaluate(model, bags, [Path(str(n)) for n in range(60, 120)])
+    ]
     assert roc_auc_score(np.arange(60) % 2, scores) > 0.9
 
 
@@ -91,7 +93,10 @@ def test_balanced_sampling_evens_out_the_classes():
 def test_lookahead_follows_its_definition():
     training = head_and_training("baseline", {"aggregator": "transmil", "lr": 0.1})[1]
     ours, plain, slow = torch.nn.Parameter(torch.ones(3)), torch.nn.Parameter(torch.ones(3)), None
-    optimizers = build_optimizer([{"params": [ours]}], training), torch.optim.RAdam([plain], 0.1, weight_decay=1e-5, decoupled_weight_decay=True)
+    optimizers = (
+        build_optimizer([{"params": [ours]}], training),
+        torch.optim.RAdam([plain], 0.1, weight_decay=1e-5, decoupled_weight_decay=True),
+    )
     for step in range(1, 20):
         for parameter, optimizer in zip((ours, plain), optimizers, strict=True):
             parameter.grad = parameter.detach() * torch.tensor([1, -2, 3])

@@ -116,7 +116,9 @@ def test_reinhard_gives_two_stainings_the_same_moments_in_lab():
     for tile in STAININGS:
         tissue = -np.log((tile + 1.0) / GLASS).mean(axis=2) > 0.15
         long, medium, short = np.log((normalised("reinhard", tile)[tissue] + 1) @ RGB_TO_LMS.T).T
-        lab = np.stack([(long + medium + short) / 3**0.5, (long + medium - 2 * short) / 6**0.5, (long - medium) / 2**0.5])
+        lab = np.stack(
+            [(long + medium + short) / 3**0.5, (long + medium - 2 * short) / 6**0.5, (long - medium) / 2**0.5]
+        )
         moments.append([lab.mean(axis=1), lab.std(axis=1)])
     np.testing.assert_allclose(*moments, atol=0.005)
 

@@ -46,7 +46,10 @@ def test_the_gate_scales_by_the_mask_in_training_and_by_its_expectation_after():
 
 
 def test_random_tiles_are_fixed_by_slide_and_seed():
-    draws = [choose_tiles(None, torch.zeros(100, 1), 10, *source).tolist() for source in ((0, "a"), (0, "a"), (1, "a"), (0, "b"))]
+    draws = [
+        choose_tiles(None, torch.zeros(100, 1), 10, *source).tolist()
+        for source in ((0, "a"), (0, "a"), (1, "a"), (0, "b"))
+    ]
     assert draws[0] == draws[1] != draws[2] != draws[3]
     assert len(set(draws[0])) == 10
 
@@ -99,7 +102,11 @@ def test_frozen_blocks_and_batch_norm_statistics_do_not_move(encoder):
     gradients(model, model(TILES, LABEL))
     optimizer.step()
     moved = {name for name, value in model.encoder.network.state_dict().items() if not torch.equal(value, before[name])}
-    last = ("layer3", "layer4") if "fc" in dict(model.encoder.network.named_children()) else ("blocks.4", "blocks.5", "norm.")
+    last = (
+        ("layer3", "layer4")
+        if "fc" in dict(model.encoder.network.named_children())
+        else ("blocks.4", "blocks.5", "norm.")
+    )
     statistics = ("running_mean", "running_var", "num_batches_tracked")
     assert moved == {name for name in before if name.startswith(last) and not name.endswith(statistics)}
 

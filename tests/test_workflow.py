@@ -8,8 +8,18 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ENVIRONMENT, ROOT, command, redone, small_config, snakemake, stored, tissue_image
-from helpers import write_sheet, write_slide
+from helpers import (
+    ENVIRONMENT,
+    ROOT,
+    command,
+    redone,
+    small_config,
+    snakemake,
+    stored,
+    tissue_image,
+    write_sheet,
+    write_slide,
+)
 
 TABLE = "results/tables/main.csv"
 
@@ -41,7 +51,11 @@ def test_one_table_runs_only_what_it_needs(finished):
     folder, _, output = finished
     assert rules_run(output) == {"weights": 1, "tile": 2, "encode": 2, "train": 1, "predict": 1, "table": 1}
     table = pd.read_csv(folder / TABLE)
-    metrics = [name + part for name in ("auc", "f1", "accuracy", "precision", "recall") for part in ("", "_sd", "_low", "_high")]
+    metrics = [
+        name + part
+        for name in ("auc", "f1", "accuracy", "precision", "recall")
+        for part in ("", "_sd", "_low", "_high")
+    ]
     assert list(table.columns[:24]) == ["experiment", "test_set", "n", "runs", *metrics]
     assert table.loc[0, ["experiment", "test_set", "n", "runs"]].tolist() == ["baseline", "test", 6, 2]
     assert len(list((folder / "results/masks").rglob("*.jpg"))) == 18
@@ -98,7 +112,10 @@ def test_bad_slides_are_each_named_once_and_the_others_finish(project, drawn):
     write_sheet("samples.csv", [*drawn[:18], *(drawn[2] | row for row in extra), drawn[18] | {"split": "test"}])
     before = stored()
     output = snakemake(project, TABLE, ok=False)
-    assert len(re.findall(r"Error: junk\.svs is not a readable slide.*list 'junk' under the cohort's `exclude`", output)) == 1
+    assert (
+        len(re.findall(r"Error: junk\.svs is not a readable slide.*list 'junk' under the cohort's `exclude`", output))
+        == 1
+    )
     assert len(re.findall(r"Error: unscaled\.tif does not record its resolution.*`mpp` column", output)) == 1
     assert redone(before) == {"tiles": 1, "features": 1}
 

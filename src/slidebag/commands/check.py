@@ -27,7 +27,8 @@ def check_project(path: Path) -> None:
     problems: list[str] = []
     plan = Plan(load_config(read_yaml(path), str(path)), problems)
     problems += plan.expand(plan.targets)
-    graph, tiles = plan.graph, {}
+    graph = plan.graph
+    tiles: dict[str, int] = {}
     for cohort in graph.cohorts.values():
         _describe(graph, cohort)
         if not cohort.config.synthetic:
@@ -46,9 +47,7 @@ def check_project(path: Path) -> None:
     )
     free = shutil.disk_usage(".").free
     if tasks:
-        print(
-            f"\n{len(tasks)} jobs. New features will take about {needed / 1e9:.2f} GB; {free / 1e9:.0f} GB is free here."
-        )
+        print(f"\n{len(tasks)} jobs. New features will take {needed / 1e9:.2f} GB; {free / 1e9:.0f} GB is free here.")
     if needed > free:
         problems.append(
             f"{Path.cwd()} has too little free space for the features. Free some, or work on a larger disk."
@@ -138,7 +137,7 @@ def _feature_width(spec: Weights, graph: Graph, problems: list[str]) -> int:
     except SlidebagError as error:
         if isinstance(error, NotDownloaded) and not offline:
             print(
-                f"\nNote: the weights of '{spec.name}' are not here yet. The first run downloads them from huggingface.co."
+                f"\nNote: the weights of '{spec.name}' are not here yet; the first run gets them from huggingface.co."
             )
         else:
             problems.append(str(error))

@@ -38,9 +38,8 @@ def fetch_dataset(name: str, folder: Path, limit: int | None, download: bool, jo
         raise SlidebagError(f"{folder} holds none of {name}'s slides. Check --to, or pass --download.")
     sheet = _write_sheet(folder, present if online else _spread(present)[:limit], local)
     counts = Counter(f"{entry.split} {entry.label}".strip() for entry in present)
-    print(
-        f"Wrote {sheet}. {len(present)} of {len(catalogue.entries)} slides are here: {listing(f'{n} {k}' for k, n in sorted(counts.items()))}."
-    )
+    kinds = listing(f"{count} {kind}" for kind, count in sorted(counts.items()))
+    print(f"Wrote {sheet}. {len(present)} of {len(catalogue.entries)} slides are here: {kinds}.")
     for remark in catalogue.remarks:
         print(remark)
     if len(present) < len(catalogue.entries) and not limit:

@@ -22,7 +22,7 @@ def named_slides(given: list[Path], suffixes: tuple[str, ...] = SLIDE_SUFFIXES) 
             found[stem(each.name).casefold()].append(each)
     groups = [list({path.resolve(): path for path in paths}.values()) for paths in found.values()]
     raise_all(
-        f"{listing(paths)} have the same name, so their outputs would collide. Rename one, or give them separate folders."
+        f"{listing(paths)} have the same name, so their outputs would collide. Rename one of them."
         for paths in groups
         if len(paths) > 1
     )

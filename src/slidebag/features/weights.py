@@ -36,7 +36,7 @@ def fetch_weights(spec: Weights, checkpoint: Path | None) -> tuple[Arrays, dict[
     state = own_keys(architecture, _read(checkpoint) if checkpoint else _download(spec), model)
     _load_strictly(model, state, source, spec.name)
     arrays = {name: value.numpy() for name, value in model.state_dict().items()}
-    config = config or model.pretrained_cfg
+    config = model.pretrained_cfg | config
     own = (
         (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD) if spec.name in ARCHITECTURES else (config["mean"], config["std"])
     )
@@ -62,26 +62,27 @@ def check_name(name: str) -> None:
         raise SlidebagError(unknown("encoder", name, [*ARCHITECTURES, *(tagged or timm.list_models())]))
 
 
-def _describe(spec: Weights) -> tuple[str, dict[str, Any], dict[str, Any] | None]:
+def _describe(spec: Weights) -> tuple[str, dict[str, Any], dict[str, Any]]:
     """The architecture and its arguments. A hub repository states them in its config, with its normalisation."""
     check_name(spec.name)
     arguments = dict(spec.arguments or {})
     if not spec.name.startswith((HUB, "hf_hub:")):
-        return spec.name, arguments, None
+        return spec.name, arguments, {}
     try:
         config, architecture, stated = load_model_config_from_hf(spec.name[len(HUB) :])
     except Exception as error:  # the hub client's errors share no base class
         raise _unavailable(spec, error) from error
-    defaults = timm.get_pretrained_cfg(architecture).to_dict()
-    return architecture, stated | arguments, defaults | config
+    check_name(architecture)
+    return architecture, stated | arguments, config
 
 
 def _download(spec: Weights) -> dict[str, Any]:
     location = _location(spec)
+    arguments: dict[str, Any] = spec.arguments or {}
     try:
         if spec.name in ARCHITECTURES and location.startswith(HUB):
             return load_state_dict_from_hf(location.removeprefix(HUB), weights_only=True)
-        return timm.create_model(location, pretrained=True, num_classes=0, **(spec.arguments or {})).state_dict()
+        return timm.create_model(location, pretrained=True, num_classes=0, **arguments).state_dict()
     except Exception as error:  # the hub client's errors share no base class
         raise _unavailable(spec, error) from error
 
@@ -93,9 +94,9 @@ def _location(spec: Weights) -> str:
 def _unavailable(spec: Weights, error: Exception) -> SlidebagError:
     cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
     return NotDownloaded(
-        f"The weights of '{spec.name}' ({_location(spec)}) could not be downloaded: {cause.rstrip('.')}. Run this once on a machine that "
-        "reaches huggingface.co (after `hf auth login` if they are gated), or fetch the checkpoint yourself and name "
-        "the file with `weights:` in the experiment (`--weights` on the command line)."
+        f"The weights of '{spec.name}' ({_location(spec)}) could not be downloaded: {cause.rstrip('.')}. "
+        "Run this once on a machine that reaches huggingface.co (after `hf auth login` if they are gated), or fetch "
+        "the checkpoint yourself and name the file with `weights:` in the experiment (or with `--weights`)."
     )
 
 

@@ -37,7 +37,7 @@ class Assembler:
         from slidebag.features.encoder import Encoder  # timm takes seconds to import, and most jobs do without it
 
         assert features.weights and features.precision
-        tuned = features.tuned and load_arrays(self.locate(features.tuned.path), "model.encoder.network.")
+        tuned = load_arrays(self.locate(features.tuned.path), "model.encoder.network.") if features.tuned else None
         return Encoder.load(self.locate(features.weights.path), features.precision, tuned)
 
     def fresh(self, run: Run, width: int) -> BagModel:

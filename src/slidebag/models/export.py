@@ -33,7 +33,7 @@ def export_model(order: ModelOrder, folder: Path) -> None:
         prefix = {"encoder": "", "dictionary": "entries"}.get(kind, "model.")
         arrays = {prefix + name: array for name, array in load_arrays(source, prefix).items()}
         about = load_about(source)
-        kept = about if kind == "encoder" else {key: about[key] for key in ("width", "threshold") if key in about}
+        kept = about if kind == "encoder" else {key: about[key] for key in about if key in ("width", "threshold")}
         save_arrays(folder / names[-1], arrays, kept)
     index: dict[str, Any] = {"format": FORMAT, "files": names, "diverged": len(order.runs) - len(runs)}
     write_json(folder / INDEX, index | {"model": order.model_copy(update={"runs": runs}).model_dump(mode="json")})

@@ -50,7 +50,7 @@ class Model:
         self.threshold = float(np.mean([head["threshold"] for head in heads])) if thresholded else None
 
     def predict(self, path: str | PathLike[str], mpp: float | None = None) -> SlidePrediction:
-        """`mpp` gives the slide's µm per pixel, in place of what it records. A model of imported features takes those."""
+        """`mpp` replaces the µm per pixel that the slide records. A model of imported features takes a file of them."""
         if not self.tiling:
             return self._combine(self._score_features(Path(path)), None)
         with open_slide(path, mpp) as slide:
@@ -59,7 +59,8 @@ class Model:
         return replace(self._combine(verdicts, grid), dropped_tiles=len(laid.coords) - len(grid.coords))
 
     def _score_slide(self, slide: Slide, laid: Grid) -> tuple[list[Verdict], Grid]:
-        device, key, verdicts = self._assembler.device, slide_fingerprint(slide.path), {}
+        device, key = self._assembler.device, slide_fingerprint(slide.path)
+        verdicts: dict[Scorer, Verdict] = {}
         for features_key, (spec, encoder) in self._encoders.items():
             indices, rows = zip(*encode_batches(TileReader(slide, laid, spec, device, key), encoder), strict=True)
             bag = torch.from_numpy(np.concatenate(rows)).to(device)

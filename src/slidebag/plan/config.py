@@ -49,7 +49,7 @@ class CohortConfig(Strict):
     relabel: dict[str, str | None] = {}
     exclude: Annotated[list[str], OneOrMore] = []
     splits: Annotated[list[UserPath], OneOrMore] = []
-    folds: int | None = Field(None, ge=2, le=100)
+    folds: int | None = Field(default=None, ge=2, le=100)
     test_fraction: Share | None = None
     holdout_center: Annotated[list[str], OneOrMore] = []
     val_fraction: Share = 0.15
@@ -122,7 +122,7 @@ class Settings(Strict):
 
 
 class ExperimentConfig(Settings):
-    parent: str | None = Field(None, alias="from")
+    parent: str | None = Field(default=None, alias="from")
     method: specs.Method | None = None
 
 
@@ -131,7 +131,7 @@ class TestSetConfig(Strict):
     distinct_patients: bool = False
     draw: PositiveInt | None = None
     corruption: Annotated[list[specs.CorruptionName], OneOrMore] = []
-    severity: int = Field(2, ge=1, le=5)
+    severity: int = Field(default=2, ge=1, le=5)
 
 
 class Published(Settings):
@@ -154,7 +154,7 @@ class TableConfig(Strict):
     )
     set: Settings = Settings()
     vary: dict[str, Values] = {}
-    test_sets: Annotated[list[str], OneOrMore] = Field(["test"], min_length=1)
+    test_sets: Annotated[list[str], OneOrMore] = Field(default=["test"], min_length=1)
     title: str | None = None
     published: list[Published] = []
 
@@ -219,7 +219,8 @@ def load_config(data: dict[str, Any], where: str = "config") -> Config:
 
 def _with_includes(data: dict[str, Any], chain: tuple[Path, ...]) -> dict[str, Any]:
     """`data` laid over the files that it includes: paths, or the names of the configs that come with slidebag."""
-    data, merged = dict(data), {}
+    data = dict(data)
+    merged: dict[str, Any] = {}
     names = data.pop("include", [])
     for name in map(str, names if isinstance(names, list) else [names]):
         path = Path(name) if Path(name).suffix else workflow_root() / "config" / f"{name}.yaml"

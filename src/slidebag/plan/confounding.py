@@ -18,4 +18,4 @@ def center_warning(name: str, samples: list[Sample]) -> str | None:
     strength = (max(0, chi_square - freedom) / len(pairs) / (min(len(centers), len(labels)) - 1)) ** 0.5
     if strength < STRONG or chi_square < freedom + 3 * (2 * freedom) ** 0.5:
         return None
-    return f"In {name}'s training data the label follows the centre (Cramér's V {strength:.2f}): see the results by centre."
+    return f"In {name}'s training data the label follows the centre (Cramér's V {strength:.2f}): see results by centre."

@@ -90,11 +90,13 @@ class Graph:
             self.locations[key] = {"path": str(sample.annotation)}
             return key
 
+        def row(sample: Sample, label: int) -> dict[str, Any]:
+            known = {"id": sample.id, "key": sample.key, "patient": sample.patient, "center": sample.center}
+            return known | {"label": label, "annotation": annotation(sample)}
+
         def rows() -> str:
-            return self.manifest([
-                {"id": s.id, "key": s.key, "label": label, "patient": s.patient, "center": s.center, "annotation": annotation(s)}
-                for s, label in sorted(zip(samples, classes_of.class_numbers(samples), strict=True), key=lambda pair: pair[0].key)
-            ])  # fmt: skip
+            ordered = sorted(samples, key=lambda sample: sample.key)
+            return self.manifest(list(map(row, ordered, classes_of.class_numbers(ordered))))
 
         return self._once(("truth", id(samples), classes_of.name), samples, rows)
 
@@ -237,5 +239,5 @@ def _check_pixels_exist(experiment: Experiment, cohort: Cohort) -> None:
     wanted = [f"`{name}: {experiment[name]}`" for name in ("stain", "augment") if experiment[name] != "none"]
     if wanted := wanted + ["fine-tuning"] * (experiment.method == "finetune"):
         raise SlidebagError(
-            f"{wanted[0]} works on pixels, but cohort '{cohort.name}' has only imported features. Use a cohort of slides."
+            f"{wanted[0]} works on pixels, but cohort '{cohort.name}' has only imported features. Give it slides."
         )

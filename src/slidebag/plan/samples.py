@@ -99,7 +99,7 @@ def _read_rows(config: CohortConfig) -> list[SheetRow]:
 def _join_patients(rows: list[SheetRow], clinical: list[SheetRow]) -> None:
     patients: dict[str, dict[str, str]] = {}
     for row in clinical:
-        cells = {column: row.cells[column] for column in ("label", "center", "split") if column in row.cells}
+        cells = {column: text for column, text in row.cells.items() if column in ("label", "center", "split")}
         if patients.setdefault(folded(row.cells["patient_id"]), cells) != cells:
             raise SlidebagError(f"{row.where}: patient '{row.cells['patient_id']}' has two different rows. Keep one.")
     for row in rows:

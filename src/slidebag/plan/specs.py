@@ -80,9 +80,9 @@ class Spec(Strict):
 
 class Tiling(Spec):
     mpp: PositiveFloat = 0.5
-    size: int = Field(256, ge=32, le=4096)
-    overlap: int = Field(0, ge=0)
-    tolerance: float = Field(0.05, ge=0, le=0.25)
+    size: int = Field(default=256, ge=32, le=4096)
+    overlap: int = Field(default=0, ge=0)
+    tolerance: float = Field(default=0.05, ge=0, le=0.25)
     tissue: Literal["solid", "cytology"] = "solid"
 
     @model_validator(mode="after")
@@ -247,6 +247,6 @@ class Synthetic(Spec):
     """A cohort that slidebag draws itself."""
 
     task: Literal["detection", "subtyping", "cytology"] = "detection"
-    slides: int = Field(64, ge=8, le=10_000)
-    centers: tuple[Literal["A", "B", "C", "D"], ...] = Field(("A", "B"), min_length=1)
-    seed: int = Field(0, ge=0)
+    slides: int = Field(default=64, ge=8, le=10_000)
+    centers: tuple[Literal["A", "B", "C", "D"], ...] = Field(default=("A", "B"), min_length=1)
+    seed: int = Field(default=0, ge=0)

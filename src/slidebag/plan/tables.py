@@ -32,7 +32,8 @@ class Entry:
 
 def table_entries(config: Config, name: str, table: TableConfig) -> list[Entry]:
     """The table's cells in order. This reads no data, so it can check every table's definition at once."""
-    where, entries = f"tables.{name}", []
+    where = f"tables.{name}"
+    entries: list[Entry] = []
     known_sets = [OWN, *config.test_sets]
     for chosen in table.test_sets:
         if chosen not in known_sets:
@@ -144,7 +145,7 @@ class CellPlanner:
                     fold=fold,
                     prediction=each.path,
                     run=each.run.path,
-                    dictionary=each.run.dictionary and each.run.dictionary.path,
+                    dictionary=each.run.dictionary.path if each.run.dictionary else None,
                 )
                 for (fold, seed), each in predictions.items()
             ]
@@ -156,7 +157,7 @@ class CellPlanner:
                     varied=entry.varied,
                     block=entry.block,
                     test_set=entry.test_set,
-                    corruption=tested.corruption and (tested.corruption.names, tested.corruption.severity),
+                    corruption=tested.corruption,
                     classes=cohort.classes,
                     decision=entry.experiment["decision"],
                     tiling=None if cohort.config.features else cohort.config.tiles,

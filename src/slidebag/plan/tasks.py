@@ -8,7 +8,18 @@ from typing import Any
 from slidebag.files import read_json
 from slidebag.plan.paths import manifest_path
 from slidebag.plan.roster import roster
-from slidebag.plan.specs import Dictionary, Features, Prediction, Run, Spec, Strict, Synthetic, Tiling, Weights
+from slidebag.plan.specs import (
+    Corruption,
+    Dictionary,
+    Features,
+    Prediction,
+    Run,
+    Spec,
+    Strict,
+    Synthetic,
+    Tiling,
+    Weights,
+)
 
 
 def read_manifest(key: str) -> Any:
@@ -102,7 +113,7 @@ class Cell(Strict):
     block: dict[str, Any]  # the part of `varied` that the table sets for all its rows
     test_set: str
     cohorts: list[str]  # trained on, and tested on
-    corruption: tuple[tuple[str, ...], int] | None
+    corruption: Corruption | None
     classes: list[str]
     decision: str
     tiling: Tiling | None

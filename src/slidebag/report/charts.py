@@ -29,7 +29,7 @@ def roc_curves(order: TableOrder) -> Figure:
                 for run in result.runs
                 for each in classes
             ]
-            style = {"color": colour(number), "linestyle": DASHES[number % len(DASHES)]}
+            style: dict = {"color": colour(number), "linestyle": DASHES[number % len(DASHES)]}
             if pairs and all(0 < positive.sum() < len(positive) for positive, _ in pairs):
                 rates = np.mean([_sensitivity(*pair) for pair in pairs], axis=0)
                 auc = np.mean([binary_auc(*pair) for pair in pairs])
@@ -69,7 +69,7 @@ def severity(order: TableOrder) -> Figure:
     clean = {order.describe(cell): cell for cell in order.cells if cell.test_set == "test"}
     for cell in order.cells:
         if cell.corruption:
-            lines[order.describe(cell), cell.corruption[0]][cell.corruption[1]] = cell
+            lines[order.describe(cell), cell.corruption.names][cell.corruption.severity] = cell
     if not lines:
         return nothing_to_show(f"Table {order.name} has no corrupted test set.")
     figure, (ax,) = panels(1, 5, 3.4)
@@ -108,8 +108,18 @@ def tsne(order: TableOrder) -> Figure:
     figure, axes = panels(len(groupings), 3.2, 3.6)
     for ax, (title, groups) in zip(axes, groupings.items(), strict=True):
         for number, group in enumerate(names := np.unique(groups)):
-            ax.scatter(*points[groups == group].T, 14, colour(number), MARKERS[number % len(MARKERS)], label=str(group))
-        ax.scatter(*stars.T, 110, "none", "*", edgecolors="black", linewidths=0.8, label="prototype")
+            x, y = points[groups == group].T
+            ax.scatter(
+                x,
+                y,
+                s=14,
+                c=colour(number),
+                marker=MARKERS[number % len(MARKERS)],
+                label=str(group),
+            )
+        ax.scatter(
+            stars[:, 0], stars[:, 1], s=110, c="none", marker="*", edgecolors="black", linewidths=0.8, label="prototype"
+        )
         ax.set(title=f"t-SNE of training bags, by {title.lower()}", xticks=[], yticks=[])
         if len(names) <= 16:
             ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=5, handletextpad=0, columnspacing=0.6)

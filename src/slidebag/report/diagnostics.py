@@ -72,7 +72,7 @@ def worst_mistakes(result: CellResult) -> list[Mistake]:
             right[number].append(probabilities[result.labels[number]])
             wrong[number] += int(decided != result.labels[number])
     worst = sorted((number for number in right if wrong[number]), key=lambda number: np.mean(right[number]))[:WORST]
-    tiles = defaultdict(list)
+    tiles: dict[int, list] = defaultdict(list)
     for run in result.runs if result.cell.tiling and worst else []:
         for number, each in run.tiles().items():
             tiles[number] += [each] * (number in worst)

@@ -15,7 +15,7 @@ from slidebag.evaluation.results import CellResult
 from slidebag.features import store
 from slidebag.files import read_json
 from slidebag.plan.paths import FIGURES, sections_path
-from slidebag.plan.tasks import Cell, CohortSummary, ReportOrder, read_manifest
+from slidebag.plan.tasks import Cell, CohortSummary, ReportOrder, TableOrder, read_manifest
 from slidebag.report.diagnostics import training_and_confusion, worst_mistakes
 from slidebag.report.provenance import provenance
 
@@ -82,7 +82,7 @@ def _cohort(cohort: CohortSummary, cells: list[Cell]) -> dict[str, Any]:
 
 def _experiments(order: ReportOrder) -> list[dict[str, Any]]:
     """One cell for each experiment and cohort: the one that varies least from the experiment as written."""
-    chosen = {}
+    chosen: dict[tuple[str, str], tuple[TableOrder, Cell]] = {}
     cells = [(table, cell) for table in order.tables for cell in table.cells]
     for table, cell in sorted(cells, key=lambda pair: (pair[1].test_set != "test", len(pair[1].varied))):
         chosen.setdefault((cell.experiment, cell.cohorts[0]), (table, cell))

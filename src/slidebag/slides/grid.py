@@ -90,7 +90,7 @@ def _cover(mask: np.ndarray, xs: np.ndarray, ys: np.ndarray, side: float) -> np.
 
 
 def _with_neighbours(mask: np.ndarray) -> np.ndarray:
-    return np.lib.stride_tricks.sliding_window_view(np.pad(mask, 1), (3, 3)).any(axis=(2, 3))
+    return np.lib.stride_tricks.sliding_window_view(np.pad(mask, 1), (3, 3)).max(axis=(2, 3))
 
 
 def _mask_picture(overview: Overview, grid: Grid) -> Image.Image:

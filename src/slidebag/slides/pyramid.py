@@ -62,7 +62,8 @@ def _as_tiff(path: Path, resources: ExitStack) -> tifffile.TiffFile | None:
 
 
 def _from_openslide(path: Path, file: BinaryIO, tiff: tifffile.TiffFile | None, slide: openslide.OpenSlide) -> Pyramid:
-    properties, levels = slide.properties, []
+    properties = slide.properties
+    levels: list[Level] = []
     pages = [page.aspage() for page in tiff.pages] if tiff else []
     pages = sorted((page for page in pages if page.is_tiled), key=lambda page: -page.imagewidth)
     _refuse_truncated(path, pages)

@@ -25,7 +25,7 @@ GATHER_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Scale:
-    """How a tile is made: `side` pixels of a level, decoded `shrink` times smaller, then resized to `size` if need be."""
+    """A tile is `side` pixels of a level that is decoded `shrink` times smaller, resized to `size` if need be."""
 
     level: int
     shrink: int

@@ -37,7 +37,8 @@ def _score(spec: Prediction, slides: list[str], bags: Bags, assembler: Assembler
     scorer, features = Scorer(assembler, spec.run, spec.top_k), spec.features
     paths = [features.path(key) for key in slides]
     bags.keep_only(paths)
-    arrays, probabilities = {}, []
+    arrays: dict[str, np.ndarray] = {}
+    probabilities = []
     for number, (key, bag) in enumerate(zip(slides, bags.stream(paths), strict=True)):
         verdict = scorer(key, bag, partial(read_pixels, key, features, assembler.device))
         if not np.isfinite(verdict.probabilities).all():

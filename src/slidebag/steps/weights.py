@@ -9,7 +9,7 @@ from slidebag.steps.runner import Allocation, intact
 
 
 def run(task: WeightsTask, allocation: Allocation) -> None:
-    """A hub name is pinned to its content at the first download, so that one key never stands for two sets of weights."""
+    """A hub name is pinned to its content at the first download, so one key never stands for two sets of weights."""
     spec = task.weights
     if intact(spec.path):
         return

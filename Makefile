@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test lint bench pins
+
+demo: .venv/.product
+	$(BIN)/snakemake --cores 8 --resources=gpu=1 all
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow/rules
+	$(BIN)/snakemake --lint --directory "$$(mktemp -d)"
+
+# Needs camelyon_like.tif and tcga_like.svs, or your own 40x slides: see docs/performance.md.
+bench: .venv/.dev
+	$(BIN)/python benchmarks/run.py $(SLIDES)
+
+pins: .venv/.dev
+	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton)' > envs/pins.txt
+
+.venv/.product: pyproject.toml envs/pins.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint envs/pins.txt --editable .
+	touch $@
+
+.venv/.dev: .venv/.product
+	$(BIN)/pip install --constraint envs/pins.txt --editable '.[dev,corruptions]'
+	touch $@
