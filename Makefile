@@ -17,7 +17,7 @@ lint: .venv/.dev
 	$(BIN)/snakefmt --check Snakefile workflow/rules
 	$(BIN)/snakemake --lint --directory "$$(mktemp -d)"
 
-# Needs camelyon_like.tif and tcga_like.svs, or your own 40x slides: see docs/performance.md.
+# On two synthetic slides, or on your own with SLIDES="a.svs b.tif".
 bench: .venv/.dev
 	$(BIN)/python benchmarks/run.py $(SLIDES)
 

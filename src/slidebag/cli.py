@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from slidebag.errors import SlidebagError, explain
+from slidebag.errors import explain, is_explainable
 
 app = typer.Typer(
     help="From whole-slide images to results tables.",
@@ -128,7 +128,9 @@ def prune(
 def main() -> None:
     try:
         app()
-    except (SlidebagError, OSError) as error:
+    except Exception as error:
+        if not is_explainable(error):
+            raise
         for line in explain(error).splitlines():
             print(f"Error: {line}", file=sys.stderr)
         raise SystemExit(1) from None

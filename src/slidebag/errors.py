@@ -1,6 +1,7 @@
 """Faults that the user can fix, and the wording they share."""
 
 import errno
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -30,8 +31,19 @@ def raise_all(problems: Iterable[str]) -> None:
         raise SlidebagError(message)
 
 
+def is_explainable(error: Exception) -> bool:
+    """Whether the input or the machine is at fault, and not slidebag."""
+    return isinstance(error, SlidebagError | OSError) or _out_of_memory(error)
+
+
+def _out_of_memory(error: Exception) -> bool:
+    from_torch = isinstance(error, RuntimeError) and re.search("out of memory|can't allocate memory", str(error))
+    return bool(from_torch) or isinstance(error, MemoryError)
+
+
 def explain(error: Exception) -> str:
-    """The message for a SlidebagError, or for the operating system's refusal to read or write."""
+    if _out_of_memory(error):
+        return "Memory ran out. Give the job more, or make bags smaller with a larger tile size or mpp. Finished work is kept."
     if not isinstance(error, OSError):
         return str(error)
     if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -1,7 +1,7 @@
 """Drawing the demo's slides. They look like H&E from afar and are no model of any disease.
 
 A slide is haematoxylin and eosin concentrations seen through its centre's stains. Every slide has its own cell size,
-density and staining, and lesions differ from their surroundings by about as much as slides differ from each other.
+density and staining, and some lesions are smaller than a tile or differ little from their surroundings.
 So the tasks can be learnt, but not perfectly.
 """
 
@@ -80,7 +80,7 @@ class _Canvas:
     def stained(self, center: str) -> np.ndarray:
         strengths, channels = CENTERS[center]
         density = np.zeros((SIDE, SIDE, 3))
-        layers = zip((self.nuclei, self.cytoplasm), (2.4 * HAEMATOXYLIN, 1.3 * EOSIN), strengths, (3, 6), strict=True)
+        layers = zip((self.nuclei, self.cytoplasm), (2.4 * HAEMATOXYLIN, 1.1 * EOSIN), strengths, (3, 6), strict=True)
         for layer, stain, strength, grain in layers:
             noise = Image.fromarray(self.rng.normal(1, 0.22, (SIDE // grain,) * 2).astype(np.float32))
             amount = np.asarray(layer.filter(ImageFilter.GaussianBlur(0.7))) / 255
@@ -100,12 +100,13 @@ def _section(canvas: _Canvas, task: str, label: int) -> np.ndarray:
     canvas.populate(tissue, usual)
     follicle = replace(usual, radius=usual.radius * rng.uniform(1, 1.3), per_pixel=usual.per_pixel * 1.5)
     canvas.populate(canvas.blob(middle + rng.uniform(-70, 70, 2), rng.uniform(25, 50)), follicle)
-    lesion = canvas.blob(middle + rng.uniform(-65, 65, 2), rng.uniform(25, 80) if task == "detection" else 85)
+    lesion = canvas.blob(middle + rng.uniform(-65, 65, 2), rng.uniform(20, 95) if task == "detection" else 100)
     if task == "subtyping":
         shape = rng.normal(2.0, 0.35) if label else rng.normal(1.25, 0.2)
-        canvas.populate(lesion, Cells(rng.normal(4.0 if label else 4.8, 0.35), 0.006, 0.65, max(1, shape)))
+        canvas.populate(lesion, Cells(rng.normal(4.0 if label else 5.2, 0.4), 0.006, 0.65, max(1, shape)))
     elif label:
-        canvas.populate(lesion, Cells(rng.uniform(4.2, 6.2), 0.005, rng.uniform(0.45, 0.65), 1.4))
+        canvas.fill(canvas.cytoplasm, lesion, rng.uniform(0.28, 0.45))
+        canvas.populate(lesion, Cells(rng.uniform(4.4, 7), 0.004, rng.uniform(0.6, 0.85), 1.4))
     return lesion
 
 

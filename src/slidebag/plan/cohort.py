@@ -31,6 +31,8 @@ class Cohort:
             self.notes.insert(0, SYNTHETIC_NOTE)
         else:
             self.samples, self.excluded, self.problems = read_samples(config, fingerprints)
+            if all(sample.patient == sample.id for sample in self.samples):
+                self.notes.append(f"Each slide of {name} counts as a patient of its own.")
         if self.excluded:
             self.notes.append(f"The config leaves {len(self.excluded)} slides out of {name}.")
         if config.published_slides and not self.is_as_published:
@@ -38,6 +40,7 @@ class Cohort:
                 f"{name} has only {len(self.samples)} of the data set's {config.published_slides} slides."
             )
         self.size = sum(sample.size for sample in self.samples)
+        self.largest = max(sample.size for sample in self.samples)
         self.ledger = Ledger(SPLITS / f"{name}.json", config.split_seed)
 
     @cached_property

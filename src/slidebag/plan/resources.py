@@ -10,6 +10,8 @@ from slidebag.plan.specs import Run
 
 FILE_BYTES_PER_TILE = 80_000  # of a 40x slide, per 256 px tile at 0.5 µm/px; on the low side, to overestimate
 FEATURE_BYTES = 4096
+STEP_BYTES_PER_TILE = {"transmil": 100_000}  # measured, with 1,024 features
+USUAL_STEP_BYTES_PER_TILE = 25_000
 SMALL_COHORT = 1 << 30  # below this, jobs side by side on one core each beat one job on many
 ENCODING = ("encode", "corrupt")
 
@@ -22,12 +24,14 @@ class Load:
     runs: int
     epochs: int  # over all runs
     top_k: int  # of stage 2, else 0
+    step_bytes: int  # for one training step on the largest bag
 
 
 def load_of(cohort: Cohort, samples: list[Sample], runs: tuple[Run, ...] = ()) -> Load:
     tiling = cohort.config.tiles
     stride = tiling.mpp * (tiling.size - tiling.overlap)
     per_tile = FEATURE_BYTES / 4 if cohort.config.features else FILE_BYTES_PER_TILE * (stride / 128) ** 2
+    per_step = max((STEP_BYTES_PER_TILE.get(run.head.aggregator, USUAL_STEP_BYTES_PER_TILE) for run in runs), default=0)
     return Load(
         small=cohort.size < SMALL_COHORT,
         slides=len(samples),
@@ -35,12 +39,13 @@ def load_of(cohort: Cohort, samples: list[Sample], runs: tuple[Run, ...] = ()) -
         runs=len(runs),
         epochs=sum(run.training.epochs for run in runs),
         top_k=max((run.tuning.top_k for run in runs if run.tuning), default=0),
+        step_bytes=ceil(cohort.largest / per_tile) * per_step,
     )
 
 
 def threads(step: str, load: Load) -> int:
     if step in ENCODING:
-        return 8 if load.slides > 100 or not load.small else 1
+        return 1 if load.small and load.slides < 80 else 8
     return 1 if load.small else {"tile": 4, "train": 4, "finetune": 8, "predict": 4}.get(step, 1)
 
 
@@ -48,9 +53,9 @@ def memory_mb(step: str, load: Load) -> int:
     """Training holds its bags in up to half of this, and streams the rest."""
     bags = 2 * load.tiles * FEATURE_BYTES >> 20
     if step == "train":
-        return min(3000 + bags, 64_000)
+        return 3000 + min(bags, 64_000) + (2 * load.step_bytes >> 20)
     if step in ("finetune", "predict", *ENCODING):
-        return 3000 if load.small else 12_000 if load.top_k else 6000
+        return (6000 if load.top_k or not load.small else 3000) + (load.step_bytes >> 20) + load.top_k * 2
     return 4000 if step == "weights" else 2000
 
 

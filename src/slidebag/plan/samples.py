@@ -201,7 +201,7 @@ def _existing(path: Path) -> Path:
 
 
 def _mpp(text: str) -> float:
-    if not re.fullmatch(r"\d*[.,]?\d+", text) or not (value := float(text.replace(",", "."))):
+    if not re.fullmatch(r"\d*[.,]?\d+([eE][-+]?\d{1,2})?", text) or not (value := float(text.replace(",", "."))):
         raise SlidebagError(f"the mpp '{text}' is not a positive number. Give µm per pixel, such as 0.25.")
     return value
 

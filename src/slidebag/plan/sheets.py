@@ -18,7 +18,8 @@ HEADERS = {
     "slide_id": ["slideid", "slide", "slidename"],
     "path": ["path", "filename", "filepath", "slidepath", "file", "wsi"],
     "label": ["label"],
-    "patient_id": ["patientid", "patient", "caseid", "case", "subjectid", "subject"],
+    "patient_id": ["patientid", "patient", "caseid", "case", "subjectid", "subject", "pid", "mrn"]
+    + [f"patient{word}" for word in ("no", "nr", "number", "name", "code")],
     "split": ["split"],
     "center": ["center", "centre"],
     "mpp": ["mpp"],

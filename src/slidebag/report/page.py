@@ -39,15 +39,10 @@ def render_report(order: ReportOrder) -> str:
 
 def embedded(picture: Path | Figure | Image.Image, width: int) -> str:
     """A data URL of the picture, at most `width` pixels wide."""
-    data = io.BytesIO()
     if isinstance(picture, Figure):
-        picture.savefig(data, format="png", dpi=130)
-    with (
-        picture.copy()
-        if isinstance(picture, Image.Image)
-        else Image.open(picture if isinstance(picture, Path) else data) as opened
-    ):
-        image = opened.convert("RGB")
+        picture.savefig(drawn := io.BytesIO(), format="png", dpi=130, bbox_inches="tight")
+        picture = Image.open(drawn)
+    image = (Image.open(picture) if isinstance(picture, Path) else picture).convert("RGB")
     image.thumbnail((width, 4 * width))
     image.save(data := io.BytesIO(), "webp", quality=80, method=2)
     return "data:image/webp;base64," + base64.b64encode(data.getvalue()).decode()

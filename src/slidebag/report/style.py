@@ -43,4 +43,4 @@ def save_figure(figure: Figure, notes: list[str], paths: list[Path]) -> None:
     for path in paths:
         with atomic(path) as temporary:
             about = {"CreationDate": None} if path.suffix == ".pdf" else {"Description": " ".join(notes)}
-            figure.savefig(temporary, dpi=200, metadata=about)
+            figure.savefig(temporary, dpi=200, bbox_inches="tight", metadata=about)

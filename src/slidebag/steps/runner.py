@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from slidebag.errors import SlidebagError, explain
+from slidebag.errors import SlidebagError, explain, is_explainable
 from slidebag.files import load_about
 from slidebag.plan.paths import ERRORS
 from slidebag.plan.receipts import write_receipt
@@ -73,7 +73,10 @@ def _logged(log: Path) -> Iterator[None]:
         logging.getLogger("slidebag").setLevel(logging.INFO)
         try:
             yield
-        except (SlidebagError, OSError) as error:
+        except Exception as error:
+            if not is_explainable(error):
+                logging.exception("slidebag has a bug; please report it with this log")
+                raise
             message = explain(error)
             try:
                 print(message, file=file, flush=True)
@@ -82,6 +85,3 @@ def _logged(log: Path) -> Iterator[None]:
             except OSError:  # the disk is full
                 print(f"Error: {message}", file=sys.__stderr__)
             raise SystemExit(1) from None
-        except Exception:
-            logging.exception("slidebag has a bug; please report it with this log")
-            raise

@@ -1,0 +1,72 @@
+"""The plain way to do each step, as CLAM, TRIDENT and the papers' code do it. Every ratio is against these.
+
+As a script: plain.py SLIDE COORDS.h5 runs the plain loop from a slide to features.
+"""
+
+import io
+import sys
+
+import h5py
+import numpy as np
+import openslide
+import timm
+import torch
+from PIL import Image
+from torchvision import transforms
+
+TO_INPUT = [
+    transforms.ToTensor(),
+    transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
+]
+AUGMENT = transforms.Compose(
+    [
+        transforms.ColorJitter(brightness=0.2, contrast=0.2),
+        transforms.RandomRotation(180),
+        transforms.RandomResizedCrop(224, scale=(0.7, 1)),
+        transforms.RandomHorizontalFlip(),
+        transforms.RandomVerticalFlip(),
+        *TO_INPUT,
+    ]
+)
+
+
+def level_and_side(downsamples, footprint, size):
+    """The coarsest stored level that is no coarser than the tile, and the tile's side there."""
+    level = max(number for number, factor in enumerate(downsamples) if factor <= footprint / size * 1.01)
+    return level, round(footprint / downsamples[level])
+
+
+def batches(path, coords, footprint, size=256):
+    prepare = transforms.Compose([transforms.Resize(size), *TO_INPUT])
+    with openslide.OpenSlide(path) as slide:
+        level, side = level_and_side(slide.level_downsamples, footprint, size)
+        for start in range(0, len(coords), 64):
+            regions = [slide.read_region(xy, level, (side, side)) for xy in coords[start : start + 64].tolist()]
+            yield torch.stack([prepare(region.convert("RGB")) for region in regions])
+
+
+def resnet50_trunc():
+    model = timm.create_model("resnet50.tv_in1k", pretrained=True, num_classes=0)
+    model.layer4 = torch.nn.Identity()
+    return model.eval()
+
+
+def corrupt(tile):
+    from skimage.color import hsv2rgb, rgb2hsv
+
+    Image.fromarray(tile).save(data := io.BytesIO(), "JPEG", quality=18)
+    hsv = rgb2hsv(np.asarray(Image.open(data)) / 255)
+    hsv[..., 2] = np.minimum(hsv[..., 2] + 0.1, 1)
+    hsv = rgb2hsv((hsv2rgb(hsv) * 255).astype(np.uint8) / 255)
+    hsv[..., 0] = (hsv[..., 0] + 0.04) % 1
+    return (hsv2rgb(hsv) * 255).astype(np.uint8)
+
+
+if __name__ == "__main__":
+    slide_path, ours = sys.argv[1:]
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    network = resnet50_trunc().to(device)
+    with h5py.File(ours) as file, torch.inference_mode():
+        loader = batches(slide_path, file["coords"][:], file["coords"].attrs["patch_size_level0"])
+        features = torch.cat([network(batch.to(device)).cpu() for batch in loader])
+        print(torch.cosine_similarity(features, torch.from_numpy(file["features"][:])).min().item())
