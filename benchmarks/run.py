@@ -50,7 +50,8 @@ def reading(slides, folder, peers):
         theirs = cpu_seconds(lambda: [None for _ in plain.batches(path, grid.coords, grid.footprint)], 2)  # noqa: B023
         scaling = seconds(partial(read_all, path, grid, 1)) / seconds(partial(read_all, path, grid, cores))
         print(
-            f"{path.name}: {count / ours:.0f} against {count / theirs:.0f}, {theirs / ours:.1f}x; {scaling:.2f}x on {cores} cores"
+            f"{path.name}: {count / ours:.0f} against {count / theirs:.0f}, {theirs / ours:.1f}x; "
+            f"{scaling:.2f}x on {cores} cores"
         )
         if peers and path in slides:
             np.save(folder / "coords.npy", grid.coords)

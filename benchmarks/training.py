@@ -63,9 +63,7 @@ def compare_aggregator(name, arrays, files, limit, device):
         ours()
     taken = seconds(ours, 2)
     share = counter.get_total_flops() / limit / taken
-    print(
-        f"{name}: {4 * 3750 / taken:,.0f} tiles/s, {seconds(theirs, 2) / taken:.1f}x, {share:.0%} of the matrix-product limit"
-    )
+    print(f"{name}: {4 * 3750 / taken:,.0f} tiles/s, {seconds(theirs, 2) / taken:.1f}x, {share:.0%} of the limit")
 
 
 def stage_2(arrays, device):

@@ -20,7 +20,7 @@ cohorts:
 experiments:
   baseline: {cohort: synthetic_detection, seeds: 2, epochs: 10, lr: 5.0e-4, landmarks: 8}
   stage1: {top_k: 4}
-  stage2: {epochs: 3, lr: 5.0e-4}
+  stage2: {epochs: 2, lr: 5.0e-4}
   ibmil_baseline: {cohort: synthetic_detection, seeds: 2, epochs: 8, lr: 1.0e-3, landmarks: 8}
 
 test_sets:

@@ -87,7 +87,7 @@ def test_equal_cells_are_one_job_and_rows_meet_their_own_reference(here):
     vary = {"aggregator": ["mean", "abmil"]}
     rows = [{"experiment": name, "vary": vary} for name in ("baseline", "ibmil")]
     plan = planned(BASE | {"tables": {"a": {"rows": ["baseline"]}, "b": {"rows": rows}}})
-    assert set(jobs(plan, "a", "train", "predict")) < set(jobs(plan, "b", "train", "predict"))
+    assert set(jobs(plan, "a", "train", "encode")) < set(jobs(plan, "b", "train", "encode"))
     assert len(jobs(plan, "b", "train")) == 4
     assert [cell.reference for cell in plan.output("table", "b").order.cells] == [None, None, 0, 1]
 
@@ -96,7 +96,7 @@ def test_vib_top_k_trains_one_model_per_seed(here):
     plan = planned({"include": "config"})
     runs = [run for job in jobs(plan, "vib_top_k", "train") for run in job.task.runs if run.gate]
     assert sorted(run.seed for run in runs) == [0, 1]
-    assert len(jobs(plan, "vib_top_k", "predict")) == 6
+    assert len(jobs(plan, "vib_top_k", "predict")[0].task.predictions) == 12
     assert {job.task.weights.name for job in jobs(plan, "vib_top_k", "weights")} == {"resnet50_trunc"}
 
 

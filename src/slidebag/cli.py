@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from slidebag.errors import explain, is_explainable
+from slidebag.startup import collect_garbage_rarely
 
 app = typer.Typer(
     help="From whole-slide images to results tables.",
@@ -126,6 +127,7 @@ def prune(
 
 
 def main() -> None:
+    collect_garbage_rarely()
     try:
         app()
     except Exception as error:

@@ -43,7 +43,7 @@ def _out_of_memory(error: Exception) -> bool:
 
 def explain(error: Exception) -> str:
     if _out_of_memory(error):
-        return "Memory ran out. Give the job more, or make bags smaller with a larger tile size or mpp. Finished work is kept."
+        return "Memory ran out. Give the job more, or make bags smaller with a larger tile size or mpp."
     if not isinstance(error, OSError):
         return str(error)
     if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -22,7 +22,7 @@ rule corrupt:
 
 
 rule predict:
-    """Score one test set with all of a cell's runs. No label is read."""
+    """Score one test set with all of a table's runs. No label is read."""
     input:
         plan.needs("predict"),
     output:

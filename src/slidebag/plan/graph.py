@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -125,16 +126,18 @@ class Graph:
         return Trained(cohort, runs, jobs)
 
     def predicted(
-        self, trained: Trained, predictions: tuple[Prediction, ...], source: Cohort, groups: list[list[Sample]]
+        self, predictions: list[Prediction], jobs: dict[Path, Job], source: Cohort, groups: list[list[Sample]]
     ) -> Job:
-        """The job that scores test slides, which all lie in `groups`, a part of `source`."""
-        needs = [trained.jobs[prediction.run.path] for prediction in predictions]
-        for prediction in predictions:
-            for group in groups:
-                needs += self._bag_jobs(prediction.run, prediction.features, source, group, trained.jobs)
+        """The job that scores test slides, which all lie in `groups`, a part of `source`. `jobs` trains each run."""
+        needs = [jobs[prediction.run.path] for prediction in predictions]
+        for prediction, group in product(predictions, groups):
+            needs += self._bag_jobs(prediction.run, prediction.features, source, group, jobs)
         runs = tuple(prediction.run for prediction in predictions)
         load = load_of(source, [sample for group in groups for sample in group], runs)
-        return self._job("predict", runs[0].name, tasks.PredictTask(predictions=predictions), needs, load)
+        ordered = sorted(
+            {each.key: each for each in predictions}.values(), key=lambda each: (each.features.key, each.key)
+        )
+        return self._job("predict", source.name, tasks.PredictTask(predictions=tuple(ordered)), needs, load)
 
     def _run(self, experiment: Experiment, cohort: Cohort, fold: Fold, seed: int, parent: Run | None) -> Run:
         head, training = head_and_training(experiment.method, experiment.stated)
@@ -197,6 +200,12 @@ class Graph:
         return self._feature_jobs(features, cohort, samples, jobs) + ([jobs[selector.path]] if selector else [])
 
     def _feature_jobs(
+        self, features: Features, cohort: Cohort, samples: list[Sample], jobs: dict[Path, Job]
+    ) -> list[Job]:
+        key = "features", features.key, id(samples)
+        return self._once(key, samples, lambda: self._shard_jobs(features, cohort, samples, jobs))
+
+    def _shard_jobs(
         self, features: Features, cohort: Cohort, samples: list[Sample], jobs: dict[Path, Job]
     ) -> list[Job]:
         found = []

@@ -234,9 +234,9 @@ class Prediction(Spec):
     corruption: Corruption | None = None
     top_k: int | None = None
 
-    @property
+    @cached_property
     def features(self) -> Features:
-        return self.run.features.but(corruption=self.corruption)
+        return self.run.features.but(corruption=self.corruption) if self.corruption else self.run.features
 
     @property
     def path(self) -> Path:

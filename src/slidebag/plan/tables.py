@@ -1,18 +1,21 @@
 """Expanding tables and figures into cells, and cells into the jobs that score them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from slidebag.errors import SlidebagError, unknown
+from slidebag.plan.cohort import Cohort
 from slidebag.plan.config import Config, FigureConfig, Published, Settings, TableConfig, validated
 from slidebag.plan.experiments import Experiment, resolve
 from slidebag.plan.graph import Graph, Job
 from slidebag.plan.specs import Prediction
 from slidebag.plan.tasks import Cell, Scored, TableOrder
-from slidebag.plan.test_sets import OWN, test_set
+from slidebag.plan.test_sets import OWN, TestSet, test_set
 
 MOST_CELLS = 10_000
 
@@ -123,53 +126,53 @@ class CellPlanner:
     def order(
         self, name: str, title: str, entries: list[Entry], published: Sequence[Published] = ()
     ) -> tuple[TableOrder, list[Job]]:
-        cells, jobs, notes = [], [], []
+        """Scoring is quick beside loading the bags, so one job scores all the cells that share a test set."""
+        cells, notes = [], []
+        training: dict[Path, Job] = {}
+        wanted: dict[TestSet, list[Prediction]] = defaultdict(list)
         for entry in entries:
             trained = self.graph.trained(entry.experiment)
-            cohort = trained.cohort
-            tested = self.test_set(entry.test_set, cohort)
-            top_k = entry.experiment.prediction_top_k
+            tested = self.test_set(entry.test_set, trained.cohort)
+            shared: dict[str, Any] = {"corruption": tested.corruption, "top_k": entry.experiment.prediction_top_k}
             predictions = {
-                (fold, seed): Prediction(
-                    run=run,
-                    slides=self.graph.slide_list(tested.by_fold[fold]),
-                    corruption=tested.corruption,
-                    top_k=top_k,
-                )
+                (fold, seed): Prediction(run=run, slides=self.graph.slide_list(tested.by_fold[fold]), **shared)
                 for (fold, seed), run in trained.runs.items()
             }
-            jobs.append(self.graph.predicted(trained, tuple(predictions.values()), tested.source, tested.groups))
-            runs = [
-                Scored(
-                    seed=seed,
-                    fold=fold,
-                    prediction=each.path,
-                    run=each.run.path,
-                    dictionary=each.run.dictionary.path if each.run.dictionary else None,
-                )
-                for (fold, seed), each in predictions.items()
-            ]
-            cells.append(
-                Cell(
-                    experiment=entry.name,
-                    label=entry.label,
-                    method=entry.experiment.method,
-                    varied=entry.varied,
-                    block=entry.block,
-                    test_set=entry.test_set,
-                    corruption=tested.corruption,
-                    classes=cohort.classes,
-                    decision=entry.experiment["decision"],
-                    tiling=None if cohort.config.features else cohort.config.tiles,
-                    cohorts=[cohort.name, tested.source.name],
-                    features=next(iter(predictions.values())).features.folder,
-                    published=_published_values(entry, published) if cohort.is_as_published else {},
-                    runs=runs,
-                    truth=self.graph.truth(tested.slides, cohort, tested.source),
-                    training_truth=self.graph.truth(cohort.training, cohort, cohort),
-                    reference=entry.reference,
-                )
-            )
-            notes += cohort.notes + tested.source.notes
-        order = TableOrder(name=name, title=title, notes=list(dict.fromkeys(notes)), cells=cells)
-        return order, list(dict.fromkeys(jobs))
+            cells.append(self._cell(entry, trained.cohort, tested, predictions, published))
+            wanted[tested] += predictions.values()
+            training |= trained.jobs
+            notes += trained.cohort.notes + tested.source.notes
+        jobs = [self.graph.predicted(each, training, tested.source, tested.groups) for tested, each in wanted.items()]
+        return TableOrder(name=name, title=title, notes=list(dict.fromkeys(notes)), cells=cells), jobs
+
+    def _cell(
+        self,
+        entry: Entry,
+        cohort: Cohort,
+        tested: TestSet,
+        predictions: dict[tuple[int, int], Prediction],
+        published: Sequence[Published],
+    ) -> Cell:
+        runs = []
+        for (fold, seed), each in predictions.items():
+            dictionary = each.run.dictionary.path if each.run.dictionary else None
+            runs.append(Scored(seed=seed, fold=fold, prediction=each.path, run=each.run.path, dictionary=dictionary))
+        return Cell(
+            experiment=entry.name,
+            label=entry.label,
+            method=entry.experiment.method,
+            varied=entry.varied,
+            block=entry.block,
+            test_set=entry.test_set,
+            cohorts=[cohort.name, tested.source.name],
+            corruption=tested.corruption,
+            classes=cohort.classes,
+            decision=entry.experiment["decision"],
+            tiling=None if cohort.config.features else cohort.config.tiles,
+            features=next(iter(predictions.values())).features.folder,
+            runs=runs,
+            published=_published_values(entry, published) if cohort.is_as_published else {},
+            truth=self.graph.truth(tested.slides, cohort, tested.source),
+            training_truth=self.graph.truth(cohort.training, cohort, cohort),
+            reference=entry.reference,
+        )

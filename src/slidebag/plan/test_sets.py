@@ -13,7 +13,7 @@ from slidebag.plan.specs import Corruption, digest
 OWN = "test"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TestSet:
     source: Cohort
     slides: list[Sample]

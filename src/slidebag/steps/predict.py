@@ -1,4 +1,5 @@
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -18,19 +19,20 @@ from slidebag.steps.runs import feature_reader
 
 
 def run(task: PredictTask, allocation: Allocation) -> None:
+    """Predictions come sorted by their features, so each set of bags is loaded once."""
+    pending = [spec for spec in task.predictions if not intact(spec.path)]
     with lease(allocation.threads, allocation.gpu) as device:
-        bags = None
-        for spec in task.predictions:
-            if intact(spec.path):
-                continue
-            about = load_about(spec.run.path)
-            if about["diverged"]:
-                save_arrays(spec.path, {}, {"diverged": True})
-                continue
-            bags = bags or Bags(feature_reader(about["width"]), device, spare_bytes(device, allocation.memory_mb))
-            slides = read_manifest(spec.slides)
-            arrays = _score(spec, slides, bags, Assembler(device))
-            save_arrays(spec.path, arrays, {"diverged": False, "slides": slides, "threshold": about["threshold"]})
+        for _, specs in groupby(pending, key=lambda spec: spec.features.key):
+            bags = None
+            for spec in specs:
+                about = load_about(spec.run.path)
+                if about["diverged"]:
+                    save_arrays(spec.path, {}, {"diverged": True})
+                    continue
+                bags = bags or Bags(feature_reader(about["width"]), device, spare_bytes(device, allocation.memory_mb))
+                slides = read_manifest(spec.slides)
+                arrays = _score(spec, slides, bags, Assembler(device))
+                save_arrays(spec.path, arrays, {"diverged": False, "slides": slides, "threshold": about["threshold"]})
 
 
 def _score(spec: Prediction, slides: list[str], bags: Bags, assembler: Assembler) -> dict[str, np.ndarray]:

@@ -14,6 +14,7 @@ from slidebag.files import load_about
 from slidebag.plan.paths import ERRORS
 from slidebag.plan.receipts import write_receipt
 from slidebag.plan.tasks import read_manifest
+from slidebag.startup import collect_garbage_rarely
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ def diverged(*paths: Path) -> bool:
 @contextmanager
 def _logged(log: Path) -> Iterator[None]:
     """A user's fault is left for the workflow to print last. Anything else is a bug, and keeps its traceback."""
+    collect_garbage_rarely()
     complaint = ERRORS / f"{log.parent.name}-{log.stem}.txt"
     complaint.unlink(missing_ok=True)
     with log.open("w", encoding="utf-8") as file, redirect_stderr(file):
