@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import openslide
 import pandas as pd
 import pytest
 import yaml
@@ -181,6 +182,23 @@ def test_predict_gives_a_bad_slide_a_row_and_scores_the_rest(finished, here, dra
         cli("predict", finished / "results/models/baseline", "bad.svs", drawn[0]["path"], "--out", "out")
     found = pd.read_csv("out/predictions.csv")
     assert (found.error.notna().tolist(), found.p_tumor.notna().tolist()) == ([True, False], [False, True])
+    cli("predict", finished / "results/models/baseline", drawn[1]["path"], "--out", "out")
+    assert pd.read_csv("out/predictions.csv").slide_id.tolist() == ["bad", "s00", "s01"]
+    with pytest.raises(SlidebagError, match="another model's predictions"):
+        cli("predict", finished / "results/models/ibmil", drawn[1]["path"], "--out", "out")
+
+
+def test_geojson_leaves_out_the_slides_bounds_offset(finished, here, drawn, monkeypatch):
+    def corners(out):
+        cli("predict", finished / "results/models/baseline", drawn[0]["path"], "--out", out)
+        features = json.loads(Path(out, "s00.geojson").read_text())["features"]
+        return np.array([feature["geometry"]["coordinates"] for feature in features])
+
+    plain, properties = corners("plain"), openslide.OpenSlide.properties.fget
+    bounds = {"openslide.bounds-x": "30", "openslide.bounds-y": "50"}
+    monkeypatch.setattr(openslide.OpenSlide, "properties", property(lambda slide: dict(properties(slide)) | bounds))
+    assert np.array_equal(corners("offset"), plain - (30, 50))
+    assert Path("offset/s00.heatmap.png").read_bytes() == Path("plain/s00.heatmap.png").read_bytes()
 
 
 def test_a_newer_format_is_refused(finished, here):

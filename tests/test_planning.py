@@ -13,7 +13,7 @@ from slidebag import SlidebagError
 from slidebag.plan import config as schema
 from slidebag.plan.config import load_config
 from slidebag.plan.experiments import resolve
-from slidebag.plan.outputs import with_ancestors
+from slidebag.plan.jobs import with_ancestors
 from slidebag.plan.recipes import head_and_training
 from slidebag.plan.specs import Synthetic, Tiling
 
@@ -102,7 +102,7 @@ def test_vib_top_k_trains_one_model_per_seed(here):
 
 def test_no_folds_or_seeds_encoder_saw_its_test_slides(here):
     plan = planned(changed("cohorts.c.folds", 3) | {"tables": {"t": {"rows": ["stage3"]}}})
-    predictions, manifests = plan.output("table", "t").jobs[0].task.predictions, plan.graph.manifests
+    predictions, manifests = jobs(plan, "t", "predict")[0].task.predictions, plan.graph.manifests
     assert len({each.run.features.key for each in predictions}) == 9
     for each in predictions:
         tuned = each.run.features.tuned

@@ -120,6 +120,30 @@ def test_padded_levels_line_up_with_level_0(tmp_path, compression):
             assert error(slide.read_tiles([(2048, 2048)], 0.5 * factor, 256 // factor)[0], expected) < 3
 
 
+def test_philips_tiff_with_padded_levels_and_an_unscanned_tile(tmp_path):
+    def attribute(name, content):
+        return f'<Attribute Name="{name}">{content}</Attribute>'
+
+    def spacing(factor):
+        return attribute("DICOM_PIXEL_SPACING", f'"{0.00025 * factor}" "{0.00025 * factor}"')
+
+    levels = "".join(f'<DataObject ObjectType="PixelDataRepresentation">{spacing(n)}</DataObject>' for n in (1, 2))
+    scan = attribute("PIM_DP_IMAGE_TYPE", "WSI") + spacing(1)
+    scan += attribute("PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE", f"<Array>{levels}</Array>")
+    scans = attribute(
+        "PIM_DP_SCANNED_IMAGES", f'<Array><DataObject ObjectType="DPScannedImage">{scan}</DataObject></Array>'
+    )
+    about = {"software": "Philips DP v1.0", "description": f'<DataObject ObjectType="DPUfsImport">{scans}</DataObject>'}
+    path = write_slide(tmp_path / "a.tif", tissue_image(1280, 1280), None, (1, 2), pad=True, **about)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        for tag in (tiff.pages[1].tags[name] for name in ("TileOffsets", "TileByteCounts")):
+            tag.overwrite((0, *tag.value[1:]))
+    coords = np.array([(0, 0), (400, 400), (1000, 1000)])
+    with open_slide(path) as slide:
+        assert (slide.mpp, slide.levels[1].downsample, type(slide.levels[1].source)) == (0.25, 2, JpegSource)
+        assert np.array_equal(slide.read_tiles(coords, 0.5, 128), oracle(path, coords, 1, 128))
+
+
 @pytest.mark.parametrize("compression", ["jpeg", "zlib"])
 def test_a_damaged_tile_spoils_no_other(tmp_path, compression):
     path = write_slide(tmp_path / "a.tif", tissue_image(512, 768), compression=compression)

@@ -138,6 +138,21 @@ def test_a_table_needs_only_its_own_data(project):
     assert "absent.csv cannot be opened" in snakemake(project, "results/tables/far.csv", ok=False)
 
 
+def test_the_demos_graph_through_every_rule_and_then_nothing(here, small_weights):
+    small = {"encoder": "test_resnet", "weights": str(small_weights), "seeds": 1, "epochs": 1, "width": 8}
+    config = {
+        "include": "config",
+        "cohorts": {"synthetic_detection": {"synthetic": {"slides": 16}}},
+        "experiments": {"baseline": small, "ibmil_baseline": small, "ibmil": {"clusters": 2}},
+        "tables": {"vib_severity": {"test_sets": ["corrupted_2"], "rows": ["stage3", "ibmil"]}},
+        "targets": ["vib_severity", "stage3", "report"],
+    }
+    arguments = "--cores", 8, "--resources=gpu=1", "all"
+    rules = {"draw", "tile", "weights", "encode", "corrupt", "train", "finetune", "dictionary", "predict"}
+    assert set(rules_run(snakemake(config, *arguments))) == rules | {"table", "figure", "model", "report_page", "all"}
+    assert "Nothing to be done" in snakemake(config, *arguments)
+
+
 def test_snakemakes_own_report(project):
     snakemake(project, TABLE, "--report", "snakemake.html")
     assert "main.csv" in Path("snakemake.html").read_text()

@@ -29,6 +29,7 @@ def lease(threads: int | None = None, gpu: bool = True) -> Iterator[torch.device
         return
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.backends.cudnn.allow_tf32 = False  # or `precision: fp32` would not be
     while True:
         for index in range(torch.cuda.device_count()):
             name = f"slidebag-{os.getuid()}-{torch.cuda.get_device_properties(index).uuid}.lock"

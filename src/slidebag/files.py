@@ -1,8 +1,10 @@
 """Writing files whole or not at all, and the container for weights, dictionaries and predictions."""
 
+import csv
+import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,6 +44,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: object, sort_keys: bool = True) -> None:
     write_text(path, json.dumps(value, sort_keys=sort_keys))
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(spreadsheet_text, row) for row in rows)
+    write_text(path, text.getvalue())
 
 
 def read_json(path: Path) -> Any:

@@ -1,6 +1,5 @@
 """Everything that would go wrong, found before any job. Nothing is written and no host is contacted."""
 
-import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -122,14 +121,13 @@ def _weights_named(plan: Plan, problems: list[str]) -> Iterator[Weights]:
 
 
 def _feature_width(spec: Weights, graph: Graph, problems: list[str]) -> int:
-    offline = os.environ.get("HF_HUB_OFFLINE", "0").lower() in ("1", "true", "yes", "on")
     import torch
     from huggingface_hub import constants
 
     from slidebag.features.encoder import Encoder
     from slidebag.features.weights import NotDownloaded, fetch_weights
 
-    constants.HF_HUB_OFFLINE = True  # look in the hub's cache, and no further
+    offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True  # look in the hub's cache, and no further
     try:
         checkpoint = Path(graph.locations[spec.checkpoint]["path"]) if spec.checkpoint else None
         encoder = Encoder.load(spec.path) if spec.path.exists() else Encoder(*fetch_weights(spec, checkpoint))
@@ -141,4 +139,6 @@ def _feature_width(spec: Weights, graph: Graph, problems: list[str]) -> int:
             )
         else:
             problems.append(str(error))
+    finally:
+        constants.HF_HUB_OFFLINE = offline
     return USUAL_WIDTH

@@ -1,5 +1,3 @@
-import csv
-import io
 from collections import Counter, defaultdict
 from itertools import zip_longest
 from pathlib import Path
@@ -9,7 +7,7 @@ from slidebag.datasets.catalogue import Entry, files_by_name
 from slidebag.datasets.tcga import tcga
 from slidebag.datasets.transfer import download_all
 from slidebag.errors import SlidebagError, listing
-from slidebag.files import spreadsheet_text, write_text
+from slidebag.files import write_csv
 from slidebag.plan.samples import stem
 
 MARKER = ".slidebag-download"  # tells an interrupted download of ours from somebody's existing copy
@@ -56,28 +54,20 @@ def _spread(entries: list[Entry]) -> list[Entry]:
 
 
 def _write_sheet(folder: Path, entries: list[Entry], local: dict[str, Path]) -> Path:
-    """A sheet that would lose anything of what is there, such as somebody's edits, is first kept under another name."""
+    """If the previous sheet had anything that this one lacks, such as somebody's edits, it is kept too."""
 
     def place(file: str) -> str:
         return local[file.lower()].relative_to(folder).as_posix() if file.lower() in local else ""
 
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["slide_id", "path", "label", "patient_id", "center", "split", "annotation"])
-    for entry in sorted(entries, key=lambda entry: entry.file):
-        row = (
-            stem(entry.file),
-            place(entry.file),
-            entry.label,
-            entry.patient,
-            entry.center,
-            entry.split,
-            place(entry.annotation),
-        )
-        writer.writerow(map(spreadsheet_text, row))
+    rows = [["slide_id", "path", "label", "patient_id", "center", "split", "annotation"]] + [
+        [stem(each.file), place(each.file), each.label, each.patient, each.center, each.split, place(each.annotation)]
+        for each in sorted(entries, key=lambda entry: entry.file)
+    ]
     sheet = folder / "samples.csv"
-    if sheet.exists() and not set(sheet.read_bytes().splitlines()) <= set(text.getvalue().encode().splitlines()):
-        kept = sheet.rename(folder / f"samples-{sheet.stat().st_mtime_ns}.csv")
+    before = sheet.read_bytes() if sheet.exists() else b""
+    write_csv(sheet, rows)
+    if not set(before.splitlines()) <= set(sheet.read_bytes().splitlines()):
+        kept = folder / f"samples-{sheet.stat().st_mtime_ns}.csv"
+        kept.write_bytes(before)
         print(f"The previous sheet is kept as {kept}.")
-    write_text(sheet, text.getvalue())
     return sheet

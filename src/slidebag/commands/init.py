@@ -1,10 +1,8 @@
-import csv
-import io
 from pathlib import Path
 
 from slidebag.commands.inputs import named_slides
 from slidebag.errors import SlidebagError
-from slidebag.files import write_text
+from slidebag.files import write_csv, write_text
 from slidebag.plan.paths import workflow_root
 
 CONFIG, SHEET = Path("config.yaml"), Path("samples.csv")
@@ -15,16 +13,12 @@ def start_project(folder: Path | None) -> None:
         raise SlidebagError(f"{existing[0]} already exists. Move it away, or start in another folder.")
     if folder and not folder.is_dir():
         raise SlidebagError(f"{folder} is not a folder. Give --slides the folder that holds the slides.")
-    sheet = io.StringIO()
-    writer = csv.writer(sheet, lineterminator="\n")
-    writer.writerow(["path", "label", "patient_id", "center"])
-    if folder:  # "./" keeps a name that starts with = from being a formula
-        paths = named_slides([folder]).values()
-        writer.writerows([path if path.is_absolute() else f"./{path}", "", "", ""] for path in paths)
+    if folder:  # "./" keeps a name that starts with = or - from looking like a formula
+        rows = [
+            [str(path) if path.is_absolute() else f"./{path}", "", "", ""] for path in named_slides([folder]).values()
+        ]
     else:
-        writer.writerows(
-            [["slides/first.svs", "tumor", "patient_1", ""], ["slides/second.svs", "normal", "patient_2", ""]]
-        )
-    write_text(SHEET, sheet.getvalue())
+        rows = [["slides/first.svs", "tumor", "patient_1", ""], ["slides/second.svs", "normal", "patient_2", ""]]
+    write_csv(SHEET, [["path", "label", "patient_id", "center"], *rows])
     write_text(CONFIG, (workflow_root() / "config" / "starter.yaml").read_text("utf-8"))
     print(f"Wrote {CONFIG} and {SHEET}. Fill in each slide's label and patient, then run: slidebag check {CONFIG}")

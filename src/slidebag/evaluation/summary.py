@@ -34,10 +34,7 @@ def summarize_table(order: TableOrder) -> Summary:
         row |= _comparison(order, cell, values, references) | localization(result, outlines) | audit(result)
         rows.append(row | {f"published_{name}": value for name, value in cell.published.items()})
         for center in result.centers if len(result.centers) > 1 else []:
-            counts["n"] = sum(slide.center == center for slide in result.truth)
-            by_center.append(
-                {"cell": number} | identity | {"center": center} | counts | summarize(resample(result, center))
-            )
+            by_center.append({"cell": number} | identity | _center(result, center))
         predictions += _predictions(result, identity)
     centers = pd.DataFrame(by_center).set_index("cell") if by_center else pd.DataFrame()
     return Summary(pd.DataFrame(rows), centers, pd.concat(predictions) if predictions else pd.DataFrame())
@@ -46,6 +43,12 @@ def summarize_table(order: TableOrder) -> Summary:
 def _identity(order: TableOrder, cell: Cell) -> dict[str, Any]:
     settings = {name: str(cell.varied.get(name, "")) for name in order.varied}
     return {"experiment": cell.experiment} | settings | {"test_set": cell.test_set}
+
+
+def _center(result: CellResult, center: str) -> dict[str, Any]:
+    here = np.array([slide.center == center for slide in result.truth])
+    counts = {"n": here.sum(), "runs": sum(here[run.slides].any() for run in result.runs)}
+    return {"center": center} | counts | summarize(resample(result, center))
 
 
 def _comparison(order: TableOrder, cell: Cell, values: Resampled, references: dict[int, Resampled]) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from slidebag.features.importing import read_foreign
 from slidebag.features.tiles import TileReader
 from slidebag.files import load_about
 from slidebag.models.assembly import Assembler
-from slidebag.models.export import read_model
+from slidebag.models.export import INDEX, read_model
 from slidebag.models.scoring import Scorer, Verdict
-from slidebag.plan.fingerprints import slide_fingerprint
+from slidebag.plan.fingerprints import fingerprint, slide_fingerprint
 from slidebag.slides.grid import Grid, lay_tiles
 from slidebag.slides.slide import Slide, open_slide
 from slidebag.vib.selection import read_chosen
@@ -39,6 +39,7 @@ class Model:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.about, files = read_model(folder)
         self.classes, self.tiling = self.about.classes, self.about.runs[0].features.tiling
+        self.name = f"{self.about.experiment}-{fingerprint(folder / INDEX)[:8]}"
         self._assembler = assembler = Assembler(device, files)
         with torch.random.fork_rng(devices=[]):  # building a model seeds torch, which is not the caller's concern
             self._scorers = [Scorer(assembler, run, self.about.top_k) for run in self.about.runs]

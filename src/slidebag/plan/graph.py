@@ -12,7 +12,7 @@ from slidebag.plan.cohort import Cohort, shards
 from slidebag.plan.config import Config
 from slidebag.plan.experiments import Experiment
 from slidebag.plan.fingerprints import Fingerprints
-from slidebag.plan.paths import RECEIPTS
+from slidebag.plan.jobs import Job, with_ancestors
 from slidebag.plan.recipes import head_and_training
 from slidebag.plan.resources import Load, load_of
 from slidebag.plan.samples import Sample
@@ -21,25 +21,12 @@ from slidebag.plan.splits import Fold
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    step: str
-    name: str
-    task: tasks.Task
-    needs: list["Job"]
-    load: Load
-
-    @property
-    def receipt(self) -> Path:
-        return RECEIPTS / self.step / f"{self.name}.json"
-
-
-@dataclass(frozen=True, eq=False)
 class Trained:
     """An experiment's runs, one for each fold and seed, with the job that trains each."""
 
     cohort: Cohort
     runs: dict[tuple[int, int], Run]
-    jobs: dict[Path, Job]  # by run path, for earlier stages too
+    jobs: dict[Path, Job]  # by the path of each run and dictionary, those of earlier stages included
 
 
 class Graph:
@@ -121,6 +108,7 @@ class Graph:
                 task = tasks.DictionaryTask(dictionaries=dictionaries)
                 parents = [jobs[dictionary.run.path] for dictionary in dictionaries]
                 needs.append(self._job("dictionary", group[0].name, task, parents, load))
+                jobs |= {dictionary.path: needs[-1] for dictionary in dictionaries}
             job = self._job("finetune" if tuning else "train", group[0].name, tasks.TrainTask(runs=group), needs, load)
             jobs |= {run.path: job for run in group}
         return Trained(cohort, runs, jobs)
@@ -129,7 +117,7 @@ class Graph:
         self, predictions: list[Prediction], jobs: dict[Path, Job], source: Cohort, groups: list[list[Sample]]
     ) -> Job:
         """The job that scores test slides, which all lie in `groups`, a part of `source`. `jobs` trains each run."""
-        needs = [jobs[prediction.run.path] for prediction in predictions]
+        needs = [jobs[part.path] for each in predictions for part in (each.run, each.run.dictionary) if part]
         for prediction, group in product(predictions, groups):
             needs += self._bag_jobs(prediction.run, prediction.features, source, group, jobs)
         runs = tuple(prediction.run for prediction in predictions)
@@ -195,9 +183,12 @@ class Graph:
     def _bag_jobs(
         self, run: Run, features: Features, cohort: Cohort, samples: list[Sample], jobs: dict[Path, Job]
     ) -> list[Job]:
-        """What a run reads of these slides: their features, and for stage 2 the gate that chooses among them."""
-        selector = run.tuning and run.tuning.selector
-        return self._feature_jobs(features, cohort, samples, jobs) + ([jobs[selector.path]] if selector else [])
+        """What a run reads of these slides: their features and, in stage 2, what chooses and encodes their pixels."""
+        found = self._feature_jobs(features, cohort, samples, jobs)
+        if not run.tuning:
+            return found
+        selector = [jobs[run.tuning.selector.path]] if run.tuning.selector else []
+        return found + selector + with_ancestors(found, steps=("weights", "draw"))
 
     def _feature_jobs(
         self, features: Features, cohort: Cohort, samples: list[Sample], jobs: dict[Path, Job]

@@ -1,13 +1,13 @@
 """Named outputs: tables, figures, models and the report. Each is an order, and the jobs that it waits for."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from slidebag.plan.cohort import Cohort
-from slidebag.plan.graph import Graph, Job
+from slidebag.plan.graph import Graph
+from slidebag.plan.jobs import Job
 from slidebag.plan.paths import FIGURES, MODELS, ORDERS, REPORT, TABLES
 from slidebag.plan.specs import Strict, digest
 from slidebag.plan.splits import PARTS
@@ -44,17 +44,6 @@ def output_files(kind: str, name: str) -> list[Path]:
 def stamp_path(kind: str, name: str) -> Path:
     """An output's own path has no key. This file holds its order's key, so its date shows when that last changed."""
     return ORDERS / kind / f"{name}.txt"
-
-
-def with_ancestors(jobs: Iterable[Job], steps: tuple[str, ...]) -> list[Job]:
-    """Those of these jobs, and of all that they wait for, that belong to `steps`."""
-    found: dict[Job, None] = {}
-    waiting = list(jobs)
-    while waiting:
-        if (job := waiting.pop()) not in found:
-            found[job] = None
-            waiting += job.needs
-    return [job for job in found if job.step in steps]
 
 
 def cohort_summary(graph: Graph, cohort: Cohort) -> CohortSummary:

@@ -10,7 +10,8 @@ from slidebag.files import read_json, write_json, write_text
 from slidebag.plan.config import Config, FigureConfig, Row, TableConfig
 from slidebag.plan.experiments import Experiment, resolve
 from slidebag.plan.graph import Graph
-from slidebag.plan.outputs import Key, Output, cohort_summary, output_files, stamp_path, with_ancestors
+from slidebag.plan.jobs import with_ancestors
+from slidebag.plan.outputs import Key, Output, cohort_summary, output_files, stamp_path
 from slidebag.plan.paths import LOCATIONS, STORE, manifest_path, sections_path
 from slidebag.plan.receipts import drop_if_stale
 from slidebag.plan.tables import CellPlanner, Entry, figure_entries, table_entries
@@ -101,7 +102,7 @@ class Plan:
         if kind != "tsne" and not order.cells[0].tiling:
             raise SlidebagError(f"figures.{name}: a '{kind}' figure shows a slide, but its cohort has only features.")
         if kind == "corruptions":  # it needs tiles, and no model
-            jobs = with_ancestors(jobs, steps=("tile",))
+            jobs = with_ancestors(jobs, steps=("tile", "draw"))
         return Output(FigureOrder(kind=kind, table=order), jobs)
 
     def _model(self, name: str, experiment: Experiment) -> Output:
@@ -114,9 +115,8 @@ class Plan:
             runs=list(trained.runs.values()),
             notes=trained.cohort.notes,
         )
-        return Output(
-            order, with_ancestors(trained.jobs.values(), steps=("train", "finetune", "dictionary", "weights"))
-        )
+        jobs = [trained.jobs[run.path] for run in order.runs]
+        return Output(order, with_ancestors(jobs, steps=("train", "finetune", "dictionary", "weights")))
 
     def _report(self) -> Output:
         """Of the tables and figures among the targets or, if there are none, of all."""

@@ -12,7 +12,8 @@ from slidebag.errors import SlidebagError, unknown
 from slidebag.plan.cohort import Cohort
 from slidebag.plan.config import Config, FigureConfig, Published, Settings, TableConfig, validated
 from slidebag.plan.experiments import Experiment, resolve
-from slidebag.plan.graph import Graph, Job
+from slidebag.plan.graph import Graph
+from slidebag.plan.jobs import Job, with_ancestors
 from slidebag.plan.specs import Prediction
 from slidebag.plan.tasks import Cell, Scored, TableOrder
 from slidebag.plan.test_sets import OWN, TestSet, test_set
@@ -143,6 +144,9 @@ class CellPlanner:
             training |= trained.jobs
             notes += trained.cohort.notes + tested.source.notes
         jobs = [self.graph.predicted(each, training, tested.source, tested.groups) for tested, each in wanted.items()]
+        jobs = with_ancestors(
+            jobs, steps=("predict", "train", "finetune", "dictionary", "draw")
+        )  # all that outputs read
         return TableOrder(name=name, title=title, notes=list(dict.fromkeys(notes)), cells=cells), jobs
 
     def _cell(

@@ -1,7 +1,5 @@
 """The plan in the shape that rules take it: functions of wildcards."""
 
-import csv
-import io
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -9,11 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from slidebag.errors import SlidebagError, explain, raise_all
-from slidebag.files import spreadsheet_text, write_text
+from slidebag.files import write_csv
 from slidebag.plan import resources
 from slidebag.plan.cohort import Cohort
 from slidebag.plan.config import load_config
-from slidebag.plan.graph import Job
+from slidebag.plan.jobs import Job
 from slidebag.plan.outputs import Output, output_files, stamp_path
 from slidebag.plan.paths import ERRORS, SPLITS
 from slidebag.plan.plan import Plan
@@ -80,7 +78,7 @@ class Workflow:
         for cohort in cohorts:
             if cohort.is_split:
                 cohort.ledger.save()
-                write_text(SPLITS / f"{cohort.name}.csv", _split_sheet(cohort))
+                write_csv(SPLITS / f"{cohort.name}.csv", _split_sheet(cohort))
 
     def on_error(self) -> None:
         """Say last, and once, what the failed jobs had to say."""
@@ -89,7 +87,9 @@ class Workflow:
             print(f"Error: {line}", file=sys.stderr)
 
     def _slides_scored(self, kind: str, wildcards: Any) -> int:
-        return sum(job.load.slides * job.load.runs for job in self._output(kind, wildcards).jobs)
+        return sum(
+            job.load.slides * job.load.runs for job in self._output(kind, wildcards).jobs if job.step == "predict"
+        )
 
     def _output(self, kind: str, wildcards: Any) -> Output:
         with _exit_on_error():
@@ -109,12 +109,8 @@ def _exit_on_error() -> Iterator[None]:
         raise SystemExit(1) from None
 
 
-def _split_sheet(cohort: Cohort) -> str:
+def _split_sheet(cohort: Cohort) -> Iterator[list[str]]:
     sides = [{sample.id: part for part in PARTS for sample in getattr(fold, part)} for fold in cohort.folds]
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["slide_id", "patient_id", "label", "center", "key", *(f"fold_{n}" for n in range(len(sides)))])
-    for sample in cohort.samples:
-        known = map(spreadsheet_text, (sample.id, sample.patient, sample.label, sample.center))
-        writer.writerow([*known, sample.key, *(side.get(sample.id, "") for side in sides)])
-    return text.getvalue()
+    yield ["slide_id", "patient_id", "label", "center", "key", *(f"fold_{n}" for n in range(len(sides)))]
+    for each in cohort.samples:
+        yield [each.id, each.patient, each.label, each.center, each.key, *(side.get(each.id, "") for side in sides)]
