@@ -7,7 +7,7 @@ from typing import Any
 
 from slidebag.errors import SlidebagError, unknown
 from slidebag.plan.config import Config
-from slidebag.plan.recipes import METHOD_DEFAULTS, SHARED_DEFAULTS
+from slidebag.plan.recipes import DEFAULT_AGGREGATOR, METHOD_DEFAULTS, SHARED_DEFAULTS
 from slidebag.plan.specs import Features, Head, Tiling, Training, Weights
 
 MODEL_SETTINGS = {*Head.model_fields, "recipe"}
@@ -23,7 +23,8 @@ class Experiment:
     upstream: "Experiment | None" = None
 
     def __getitem__(self, name: str) -> Any:
-        return self.stated.get(name, (SHARED_DEFAULTS | METHOD_DEFAULTS[self.method]).get(name))
+        defaults = SHARED_DEFAULTS | METHOD_DEFAULTS[self.method] | {"aggregator": DEFAULT_AGGREGATOR}
+        return self.stated.get(name, defaults.get(name))
 
     @property
     def root(self) -> "Experiment":

@@ -49,6 +49,7 @@ _VIB: dict[str, dict[str, Any]] = {
     "dtfd": {"loss": "ce", "width": 512, "distillation": "afs", "weight_decay": 1e-4, "epochs": 50},
 }
 
+DEFAULT_AGGREGATOR = "clam_sb"
 # Each method's own settings.
 METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "baseline": {},
@@ -72,7 +73,7 @@ SHARED_DEFAULTS: dict[str, Any] = {
 
 
 def head_and_training(method: str, stated: dict[str, Any]) -> tuple[Head, Training]:
-    aggregator = stated.get("aggregator", "clam_sb")
+    aggregator = stated.get("aggregator", DEFAULT_AGGREGATOR)
     values = _DEFAULT[aggregator] | (_VIB.get(aggregator, {}) if stated.get("recipe") == "vib" else {})
     if method == "finetune":
         values |= _STAGE2_TRAINING

@@ -53,7 +53,7 @@ def memory_mb(step: str, load: Load) -> int:
     """Training holds its bags in up to half of this, and streams the rest."""
     bags = 2 * load.tiles * FEATURE_BYTES >> 20
     if step == "train":
-        return 3000 + min(bags, 64_000) + (2 * load.step_bytes >> 20)
+        return 3000 + min(bags, 32_000) + (2 * load.step_bytes >> 20)
     if step in ("finetune", "predict", *ENCODING):
         return (6000 if load.top_k or not load.small else 3000) + (load.step_bytes >> 20) + load.top_k * 2
     return 4000 if step == "weights" else 2000

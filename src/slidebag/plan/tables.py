@@ -56,14 +56,8 @@ def table_entries(config: Config, name: str, table: TableConfig) -> list[Entry]:
                 varied = {key: changes[key] for key in shared | row.set.stated | own}
                 reference = _reference(block, number, experiment, len(table.rows))
                 reference = None if reference is None else len(entries) + reference
-                block.append(
-                    (
-                        number,
-                        Entry(
-                            row.experiment, row.label or row.experiment, experiment, varied, chosen, reference, shared
-                        ),
-                    )
-                )
+                label = row.label or row.experiment
+                block.append((number, Entry(row.experiment, label, experiment, varied, chosen, reference, shared)))
                 if len(entries) + len(block) > MOST_CELLS:
                     raise SlidebagError(f"{where} has more than {MOST_CELLS:,} cells. Vary fewer settings at once.")
         entries += [entry for _, entry in block]
@@ -157,6 +151,8 @@ class CellPlanner:
         predictions: dict[tuple[int, int], Prediction],
         published: Sequence[Published],
     ) -> Cell:
+        if cohort.config.features and "encoder" in entry.varied:
+            raise SlidebagError(f"Cohort '{cohort.name}' has imported features, so `encoder` cannot vary. Remove it.")
         runs = []
         for (fold, seed), each in predictions.items():
             dictionary = each.run.dictionary.path if each.run.dictionary else None
