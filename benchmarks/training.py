@@ -62,7 +62,8 @@ def compare_aggregator(name, arrays, files, limit, device):
     with FlopCounterMode(display=False) as counter:
         ours()
     taken = seconds(ours, 2)
-    share = counter.get_total_flops() / limit / taken
+    # torch counts a depthwise convolution's gradient as a dense one's, so only matrix products are counted.
+    share = sum(count for op, count in counter.get_flop_counts()["Global"].items() if "mm" in str(op)) / limit / taken
     print(f"{name}: {4 * 3750 / taken:,.0f} tiles/s, {seconds(theirs, 2) / taken:.1f}x, {share:.0%} of the limit")
 
 

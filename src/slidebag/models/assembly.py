@@ -19,7 +19,7 @@ from slidebag.vib.gate import Gated
 if TYPE_CHECKING:
     from slidebag.features.encoder import Encoder
 
-CPU_ACTIVATION_BYTES = 2 << 30
+CPU_ACTIVATION_BYTES = 1300 << 20
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ FALSE_POSITIVE_RATES = np.linspace(0, 1, 501)
 def roc_curves(order: TableOrder) -> Figure:
     """A panel for each block of the table. A curve is the mean over runs and, beyond two classes, over classes."""
     blocks = _blocks(order)
-    figure, axes = panels(len(blocks), 3.6, 3.6)
+    crowded = max(map(len, blocks.values())) > 3  # the legend then stands beside the curves
+    figure, axes = panels(len(blocks), 6.5 if crowded else 3.6, 3.6, columns=2 if crowded else 4)
     for ax, (title, cells) in zip(axes, blocks.items(), strict=True):
         ax.plot([0, 1], [0, 1], color="#BBBBBB", linewidth=0.7)
         for number, cell in enumerate(cells):
@@ -37,7 +38,8 @@ def roc_curves(order: TableOrder) -> Figure:
             else:
                 ax.plot([], [], label=f"{name}: N/A", **style)
         ax.set(title=title, xlabel="1 − specificity", ylabel="Sensitivity", aspect="equal")
-        ax.legend(loc="lower right", title="AUC", title_fontsize=7.5)
+        place: dict = {"loc": "center left", "bbox_to_anchor": (1, 0.5)} if crowded else {"loc": "lower right"}
+        ax.legend(title="AUC", title_fontsize=7.5, **place)
     return figure
 
 
