@@ -1,8 +1,7 @@
-"""From raw slides to tables and figures.
-
-The planner (slidebag.plan) expands the config into jobs, each named by the hash of what it computes. A job writes to
-results/store/ and declares only a receipt, so finished slides and runs outlive a failure.
-"""
+# From raw slides to tables and figures.
+#
+# The planner (slidebag.plan) expands the config into jobs, each named by the hash of what it computes. A job writes
+# to results/store/ and declares only a receipt, so finished slides and runs outlive a failure.
 
 from snakemake.utils import min_version
 

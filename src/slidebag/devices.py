@@ -55,6 +55,12 @@ def spare_bytes(device: torch.device, allowed_mb: int | None = None) -> int:
     return (min(free, allowed_mb << 20) if allowed_mb else free) // 2
 
 
+def release_freed_memory() -> None:
+    """Hand the heap's holes back to the kernel. Small lasting objects between large ones keep holes from reuse."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _keep_freed_memory() -> None:
     """By default glibc hands each freed activation back to the kernel, and the next layer faults it in again."""
     if platform.libc_ver()[0] == "glibc":

@@ -2,9 +2,12 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from slidebag.devices import release_freed_memory
 from slidebag.features.augmentation import DRAWS, vib_augment
 from slidebag.features.encoder import Encoder
 from slidebag.mil.contract import Aggregator, BagModel, Output
+
+RELEASE_EVERY = 8  # chunks
 
 
 class EndToEnd(BagModel):
@@ -41,6 +44,9 @@ class EndToEnd(BagModel):
                 features.append(self._encode(*chunk))
             else:
                 features.append(checkpoint(self._encode, *chunk, use_reentrant=False, preserve_rng_state=False))
+                if len(features) % RELEASE_EVERY == 0:  # or the heap would fragment, and grow with K after all
+                    release_freed_memory()
+                    features[-1].register_hook(lambda _: release_freed_memory())
         return self.aggregator(torch.cat(features), label)
 
     def _encode(self, tiles: Tensor, draws: Tensor | None) -> Tensor:
