@@ -161,3 +161,14 @@ def test_dropout_drops_its_share_and_keeps_the_mean(share):
     values = Dropout(share)(torch.ones(100_001, 4))
     assert torch.allclose((values == 0).float().mean(0), torch.tensor(share), atol=0.005)
     assert values.mean().item() == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("aggregator", AGGREGATORS)
+def test_a_narrow_bag_of_200_000_tiles(aggregator):
+    model = make(method="vib", aggregator=aggregator, width=8, attention_width=8, landmarks=4)
+    bag = torch.randn(200_000, 16)
+    output = model(bag, torch.tensor(1))
+    sum(output.losses.values(), output.logits.sum()).backward()
+    assert output.logits.isfinite().all()
+    assert output.scores.shape == (200_000,)
+    assert len(model.select(bag, 512)) == 512
