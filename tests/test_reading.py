@@ -8,7 +8,13 @@ from helpers import damage_tile, tissue_image, write_slide
 from PIL import Image
 
 from slidebag import SlidebagError, open_slide
-from slidebag.slides.sources import JpegSource
+from slidebag.slides.sources import JpegSource, OpenSlideSource, TiffSource
+
+JPEG_2000 = {
+    "compression": tifffile.COMPRESSION.APERIO_JP2000_RGB,
+    "compressionargs": {"level": 38, "codecformat": "j2k"},
+    "description": "Aperio Image Library v12\r\n|MPP = 0.5",
+}
 
 
 def oracle(path, coords, level, side, reduce=1):
@@ -57,6 +63,19 @@ def test_real_slides_equal_openslide(data, name, mpp):
         assert np.array_equal(slide.read_tiles(coords, slide.mpp, 256), oracle(path, coords, 0, 256))
         if len(slide.levels) == 1:
             assert error(slide.read_tiles(coords, 2 * slide.mpp, 128), oracle(path, coords, 0, 256, 2)) < 2
+
+
+@pytest.mark.parametrize(("space", "source"), [("RGB", TiffSource), ("YCBC", OpenSlideSource)])
+def test_jpeg_2000_equals_openslide_in_both_of_aperios_colour_spaces(tmp_path, space, source):
+    options = JPEG_2000 | {"compression": tifffile.COMPRESSION[f"APERIO_JP2000_{space}"]}
+    path, coords = (
+        write_slide(tmp_path / "a.svs", tissue_image(600, 700), None, (1, 4), **options),
+        anywhere((700, 600), 2),
+    )
+    with open_slide(path) as slide:
+        assert type(slide.levels[0].source) is source
+        assert np.array_equal(slide.read_tiles(coords, 0.5, 100), oracle(path, coords, 0, 100))
+        assert np.array_equal(slide.read_tiles(coords, 1, 50), oracle(path, coords, 0, 100, 2))
 
 
 def test_real_ndpi_equals_openslide(data):
@@ -144,9 +163,9 @@ def test_philips_tiff_with_padded_levels_and_an_unscanned_tile(tmp_path):
         assert np.array_equal(slide.read_tiles(coords, 0.5, 128), oracle(path, coords, 1, 128))
 
 
-@pytest.mark.parametrize("compression", ["jpeg", "zlib"])
-def test_a_damaged_tile_spoils_no_other(tmp_path, compression):
-    path = write_slide(tmp_path / "a.tif", tissue_image(512, 768), compression=compression)
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, JPEG_2000], ids=["jpeg", "zlib", "jpeg 2000"])
+def test_a_damaged_tile_spoils_no_other(tmp_path, options):
+    path = write_slide(tmp_path / "a.tif", tissue_image(512, 768), **options)
     coords = np.array([(0, 0), (256, 0), (512, 0), (0, 256)])
     expected = oracle(path, coords, 0, 256)
     damage_tile(path, 1)

@@ -46,10 +46,14 @@ def write_json(path: Path, value: object, sort_keys: bool = True) -> None:
     write_text(path, json.dumps(value, sort_keys=sort_keys))
 
 
-def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(spreadsheet_text, row) for row in rows)
-    write_text(path, text.getvalue())
+    return text.getvalue()
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    write_text(path, csv_text(rows))
 
 
 def read_json(path: Path) -> Any:

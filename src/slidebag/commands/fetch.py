@@ -1,3 +1,4 @@
+import time
 from collections import Counter, defaultdict
 from itertools import zip_longest
 from pathlib import Path
@@ -7,7 +8,7 @@ from slidebag.datasets.catalogue import Entry, files_by_name
 from slidebag.datasets.tcga import tcga
 from slidebag.datasets.transfer import download_all
 from slidebag.errors import SlidebagError, listing
-from slidebag.files import write_csv
+from slidebag.files import csv_text, write_text
 from slidebag.plan.samples import stem
 
 MARKER = ".slidebag-download"  # tells an interrupted download of ours from somebody's existing copy
@@ -63,11 +64,9 @@ def _write_sheet(folder: Path, entries: list[Entry], local: dict[str, Path]) -> 
         [stem(each.file), place(each.file), each.label, each.patient, each.center, each.split, place(each.annotation)]
         for each in sorted(entries, key=lambda entry: entry.file)
     ]
-    sheet = folder / "samples.csv"
-    before = sheet.read_bytes() if sheet.exists() else b""
-    write_csv(sheet, rows)
-    if not set(before.splitlines()) <= set(sheet.read_bytes().splitlines()):
-        kept = folder / f"samples-{sheet.stat().st_mtime_ns}.csv"
-        kept.write_bytes(before)
+    sheet, text = folder / "samples.csv", csv_text(rows)
+    if sheet.exists() and not set(sheet.read_bytes().splitlines()) <= set(text.encode().splitlines()):
+        kept = sheet.rename(folder / f"samples-{time.time_ns()}.csv")
         print(f"The previous sheet is kept as {kept}.")
+    write_text(sheet, text)
     return sheet

@@ -13,7 +13,7 @@ import openslide
 import tifffile
 
 from slidebag.errors import SlidebagError
-from slidebag.slides.sources import JpegSource, OpenSlideSource, Source, TiffSource, is_rgb
+from slidebag.slides.sources import JpegSource, OpenSlideSource, Source, TiffSource, direct_source, is_rgb
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters about a damaged file is raised below
 
@@ -70,7 +70,7 @@ def _from_openslide(path: Path, file: BinaryIO, tiff: tifffile.TiffFile | None, 
     philips = properties[openslide.PROPERTY_NAME_VENDOR] == "philips"  # OpenSlide has removed its padding
     for number, size in enumerate(slide.level_dimensions):
         matches = pages[number : number + 1] if philips else [p for p in pages if (p.imagewidth, p.imagelength) == size]
-        fast = JpegSource.of(file, matches[0]) if matches else None
+        fast = direct_source(file, matches[0]) if matches else None
         source = fast or OpenSlideSource(path, slide, number)
         reported = slide.level_downsamples[number]
         downsample = reported if philips else _true_downsample(levels, size, source.block, reported)

@@ -113,6 +113,13 @@ class OpenSlideSource:
         return _shrunk(image, shrink)
 
 
+def direct_source(file: BinaryIO, page: TiffPage) -> TiffSource | None:
+    """A source that gives OpenSlide's pixels without going through it, if this page has one."""
+    if page.compression == COMPRESSION.APERIO_JP2000_RGB and is_rgb(page):
+        return TiffSource(file, page)
+    return JpegSource.of(file, page)
+
+
 def is_rgb(page: TiffPage) -> bool:
     colour = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
     return colour and page.dtype == np.uint8 and page.axes == "YXS" and page.samplesperpixel == 3
