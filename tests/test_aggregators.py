@@ -79,12 +79,16 @@ def test_nystrom_attention_equals_the_package(tokens):
     torch.manual_seed(0)
     ours, peer = NystromAttention(64, 8).eval(), PeerAttention(64, dim_head=8, heads=8, num_landmarks=8).eval()
     peer.load_state_dict({name.replace("conv", "res_conv"): value for name, value in ours.state_dict().items()})
-    sequence = torch.randn(tokens, 64)
+    sequence = torch.randn(tokens, 64, requires_grad=True)
     expected, attention = peer(sequence[None], return_attn=True)
-    for rows in (None, 1):
-        output, first_row = ours(sequence, rows)
-        assert torch.allclose(output, expected[0, :rows], atol=1e-5)
-        assert torch.allclose(first_row, attention[0, :, -tokens, -tokens:].mean(0), atol=1e-5)
+    first, first_row = ours.leading(sequence)
+    assert torch.allclose(first_row, attention[0, :, -tokens, -tokens:].mean(0), atol=1e-5)
+    for output in (ours(sequence), first):
+        assert torch.allclose(output, expected[0, : len(output)], atol=1e-5)
+        own = torch.autograd.grad(output.square().sum(), [sequence, ours.to_qkv.weight, ours.conv.weight])
+        loss = expected[0, : len(output)].square().sum()
+        theirs = torch.autograd.grad(loss, [sequence, peer.to_qkv.weight, peer.res_conv.weight], retain_graph=True)
+        torch.testing.assert_close(own, theirs, atol=1e-4, rtol=1e-3)
 
 
 def test_position_layer_is_the_sum_of_three_convolutions():

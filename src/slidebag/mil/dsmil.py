@@ -24,9 +24,12 @@ class DSMIL(Aggregator):
         self.classifier = Classifier(classes, features, classes)
 
     def forward(self, bag: Tensor, label: Tensor | None = None) -> Output:
-        top_logits, critical = self.instance(bag).max(0)
+        with torch.no_grad():  # only the critical tiles get a gradient, so only they are scored again with one
+            critical = (self.instance.weight @ bag.T).argmax(1)
+        critical = bag[critical]
+        top_logits = self.instance(critical).diagonal()
         # ⟨W x_i + b, q⟩ = ⟨x_i, Wᵀq⟩ + a constant that the softmax ignores, so only C queries are ever computed.
-        queries = self.query(bag[critical])
+        queries = self.query(critical)
         scores = (queries @ self.query.weight / queries.shape[1] ** 0.5) @ bag.T
         pooled = scores.softmax(1) @ bag
         logits = self.classifier(pooled)

@@ -1,4 +1,5 @@
 from math import isqrt
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -35,9 +36,10 @@ class TransMIL(Aggregator):
         side = isqrt(count - 1) + 1
         tiles = self.embed(bag)
         tokens = torch.cat([self.class_token, tiles, tiles[: side * side - count]])
-        tokens = tokens + self.attentions[0](self.norms[0](tokens))[0]
+        first, second = cast(list[NystromAttention], self.attentions)
+        tokens = tokens + first(self.norms[0](tokens))
         tokens = torch.cat([tokens[:1], self.position(tokens[1:], side)])
-        update, attention = self.attentions[1](self.norms[1](tokens), rows=1)  # only the class token is read out
+        update, attention = second.leading(self.norms[1](tokens))  # only the class token is read out
         pooled = self.norms[2](tokens[:1] + update)
         return Output(self.classifier(pooled), pooled, attention[1 : count + 1])
 

@@ -10,7 +10,7 @@ from slidebag.plan.specs import Run
 
 FILE_BYTES_PER_TILE = 80_000  # of a 40x slide, per 256 px tile at 0.5 µm/px; on the low side, to overestimate
 FEATURE_BYTES = 4096
-STEP_BYTES_PER_TILE = {"transmil": 100_000}  # estimated from its activations, with 1,024 features
+STEP_BYTES_PER_TILE = {"transmil": 65_000}  # measured with 1,024 features: benchmarks/scale.py
 USUAL_STEP_BYTES_PER_TILE = 25_000
 SMALL_COHORT = 1 << 30  # below this, jobs side by side on one core each beat one job on many
 ENCODING = ("encode", "corrupt")
