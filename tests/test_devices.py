@@ -12,9 +12,12 @@ from test_aggregators import make
 from slidebag.devices import lease
 from slidebag.features.augmentation import DRAWS, mocov2_augment, vib_augment
 from slidebag.features.corruption import Corrupter
+from slidebag.features.encoder import Encoder
 from slidebag.features.stain import fit_stain
+from slidebag.features.weights import fetch_weights
 from slidebag.mil.registry import AGGREGATORS
-from slidebag.plan.specs import Corruption
+from slidebag.plan.specs import Corruption, Weights
+from slidebag.vib.end_to_end import EndToEnd
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 DEVICES = ["meta", pytest.param("cuda", marks=needs_gpu)]
@@ -44,12 +47,20 @@ def test_pixel_transforms_stay_on_the_device(device):
     assert {(each.device.type, each.shape) for each in results} == {(device, images.shape)}
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("budget", [0, 1 << 30], ids=["encoded twice", "kept"])
+def test_stage_2_takes_pixels_from_the_host_and_stays_on_the_device(device, budget, small_weights):
+    encoder = Encoder(*fetch_weights(Weights(name="test_resnet"), small_weights))
+    encoder = encoder.unfreeze(1).optimized(torch.device(device))
+    model = EndToEnd(encoder, make(96, aggregator="clam_sb", method="finetune").to(device), 1e-5, budget)
+    tiles, label = torch.ones(3, 32, 32, 3, dtype=torch.uint8), torch.tensor(1, device=device)
+    model.aggregator.criterion(model.train()(tiles, label).logits, label).backward()
+    assert {each.grad.device.type for each in model.parameters() if each.requires_grad} == {device}
+    assert model.eval()(tiles).scores.device.type == device
+
+
 @needs_gpu
 def test_mixed_precision_features_are_close_to_the_cpus():
-    from slidebag.features.encoder import Encoder
-    from slidebag.features.weights import fetch_weights
-    from slidebag.plan.specs import Weights
-
     weights = fetch_weights(Weights(name="resnet50_trunc"), None)
     images = torch.from_numpy(np.stack([tissue_image(256, 256, seed) for seed in range(4)])).permute(0, 3, 1, 2)
     with torch.inference_mode():

@@ -1,6 +1,7 @@
 """Features against OpenSlide with eager timm, and checkpoints in their authors' layouts."""
 
 import re
+import sys
 from pathlib import Path
 
 import h5py
@@ -40,7 +41,10 @@ def images(side=224):
     ("encoder", "mpp", "least"),
     [("resnet18", 0.5, 0.9999), ("resnet50_trunc", 0.5, 0.9999), ("resnet50_trunc", 1, 0.99)],
 )
-def test_features_match_openslide_and_eager_timm(data, tmp_path, encoder, mpp, least):
+@pytest.mark.parametrize("extra", [True, False], ids=["openvino", "torch"])
+def test_features_match_openslide_and_eager_timm(data, tmp_path, monkeypatch, encoder, mpp, least, extra):
+    if not extra:
+        monkeypatch.setitem(sys.modules, "openvino", None)
     with openslide.OpenSlide(data / "slides/cmu-1-small-region.svs") as source:
         crop = np.asarray(source.read_region((768, 1536), 0, (512, 1024)).convert("RGB"))
     path = write_slide(tmp_path / "a.tif", crop, factors=(1, 4), tile=240)

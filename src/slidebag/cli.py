@@ -85,7 +85,7 @@ def encode(
     overlap: Annotated[int, Option(help="In pixels.")] = 0,
     tissue: Annotated[str, Option(help="solid or cytology.")] = "solid",
     stain: Annotated[str, Option(help="none, macenko or reinhard.")] = "none",
-    precision: Annotated[str, Option(help="mixed (half precision on a GPU) or fp32.")] = "mixed",
+    precision: Annotated[str, Option(help="mixed (half precision on a GPU), fp32 or int8 (on the CPU).")] = "mixed",
     slide_mpp: SlideMpp = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files made with other settings.")] = False,
     cpu: Cpu = False,

@@ -7,7 +7,7 @@ plan = Workflow(config, ", ".join(map(str, workflow.configfiles)) or "config", s
 
 def gpus(wildcards):
     """A machine without a GPU asks for none, so that `--resources=gpu=1` does not make its jobs queue."""
-    allowed = workflow.global_resources.get("gpu").value != 0
+    allowed = workflow.global_resources.get("gpu").value != 0 and plan.can_use_gpu(wildcards)
     return int(allowed and (workflow.non_local_exec or workflow.remote_exec or gpu_driver_installed()))
 
 

@@ -36,7 +36,9 @@ def check_project(path: Path) -> None:
     specs = {task.weights.key: task.weights for task in tasks if isinstance(task, WeightsTask)}
     if not specs:  # a faulty cohort has no jobs, but its weights can be checked all the same
         specs = {spec.key: spec for spec in _weights_named(plan, problems)}
-    widths = {key: _feature_width(spec, graph, problems) for key, spec in specs.items()}
+    encoded = [task.features for task in tasks if isinstance(task, FeatureTask)]
+    in_int8 = {each.weights.key for each in encoded if each.weights and each.precision == "int8"}
+    widths = {key: _feature_width(spec, key in in_int8, graph, problems) for key, spec in specs.items()}
     needed = sum(
         tiles.get(key, 0) * 4 * (widths[task.features.weights.key] if task.features.weights else 1)
         for task in tasks
@@ -120,7 +122,7 @@ def _weights_named(plan: Plan, problems: list[str]) -> Iterator[Weights]:
             problems.append(str(error))
 
 
-def _feature_width(spec: Weights, graph: Graph, problems: list[str]) -> int:
+def _feature_width(spec: Weights, int8: bool, graph: Graph, problems: list[str]) -> int:
     import torch
     from huggingface_hub import constants
 
@@ -130,7 +132,11 @@ def _feature_width(spec: Weights, graph: Graph, problems: list[str]) -> int:
     offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True  # look in the hub's cache, and no further
     try:
         checkpoint = Path(graph.locations[spec.checkpoint]["path"]) if spec.checkpoint else None
-        encoder = Encoder.load(spec.path) if spec.path.exists() else Encoder(*fetch_weights(spec, checkpoint))
+        precision = "int8" if int8 else "fp32"
+        if spec.path.exists():
+            encoder = Encoder.load(spec.path, precision)
+        else:
+            encoder = Encoder(*fetch_weights(spec, checkpoint), precision)
         return encoder(torch.zeros(1, 3, 224, 224)).shape[1]
     except SlidebagError as error:
         if isinstance(error, NotDownloaded) and not offline:

@@ -1,10 +1,12 @@
+import errno
 from pathlib import Path
 from typing import Any
+
+import h5py
 
 from slidebag.commands.inputs import named_slides
 from slidebag.devices import lease
 from slidebag.errors import SlidebagError
-from slidebag.features import store
 from slidebag.features.encoder import Encoder
 from slidebag.features.extraction import extract
 from slidebag.features.tiles import TileReader
@@ -33,7 +35,7 @@ def encode_slides(
     tiling = validated(Tiling, tiles, "options")
     spec = experiment.features(tiling, lambda path: fingerprint(path, whole=True))
     assert spec.weights and spec.precision
-    with lease(gpu=gpu) as device:
+    with lease(gpu=gpu and spec.precision != "int8") as device:
         encoder = Encoder(*fetch_weights(spec.weights, experiment["weights"]), spec.precision).optimized(device)
         recipe = digest([spec.key, encoder.about["sha256"]])
 
@@ -59,9 +61,10 @@ def encode_slides(
 
 def _key_of(path: Path) -> str | None:
     """None if there is nothing to lose; empty for a file that is not ours."""
-    if not path.exists() or not store.opens(path):
-        return None
     try:
-        return store.read_about(path).get("key", "")
-    except SlidebagError:
-        return ""
+        with h5py.File(path, "r", locking=False) as file:
+            return file.attrs.get("key", "")
+    except OSError as error:
+        if error.errno not in (None, errno.ENOENT):  # HDF5 gives no number for a file that is cut short
+            raise
+        return None

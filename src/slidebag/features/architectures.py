@@ -5,10 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import timm
-from timm.models import swin_transformer
+import torch
+from timm.layers import SelectAdaptivePool2d
+from timm.models import is_model_in_modules, resnet, swin_transformer
 from torch import Tensor, nn
 
 State = dict[str, Tensor]
+PLAIN_RESNET_PARTS = {resnet.ResNet, resnet.BasicBlock, resnet.Bottleneck, SelectAdaptivePool2d, nn.Sequential}
+PLAIN_RESNET_PARTS |= {nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity, nn.Flatten}
+PLAIN_RESNET_PARTS |= {nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d}
 
 
 class ConvStem(nn.Module):
@@ -30,22 +35,22 @@ class ConvStem(nn.Module):
 @dataclass(frozen=True)
 class Architecture:
     timm_name: str
-    hub: str  # where its weights are, as timm names it
+    hub: str  # the repository that holds its weights
     arguments: dict[str, Any] = field(default_factory=dict)
     without: str | None = None  # a trailing stage that is cut off
     rename: Callable[[State, nn.Module], State] | None = None
 
 
 ARCHITECTURES = {
-    "resnet18": Architecture("resnet18", "resnet18.tv_in1k"),
-    "resnet50_trunc": Architecture("resnet50", "resnet50.tv_in1k", without="layer4"),
+    "resnet18": Architecture("resnet18", "timm/resnet18.tv_in1k"),
+    "resnet50_trunc": Architecture("resnet50", "timm/resnet50.tv_in1k", without="layer4"),
     # timm's default of 6 heads has the same tensor shapes, and would compute wrong features without complaint.
     "vit_small_mocov3": Architecture(
-        "vit_small_patch16_224", "hf-hub:1aurent/vit_small_patch16_224.transpath_mocov3", {"num_heads": 12}
+        "vit_small_patch16_224", "1aurent/vit_small_patch16_224.transpath_mocov3", {"num_heads": 12}
     ),
     "ctranspath": Architecture(
         "swin_tiny_patch4_window7_224",
-        "hf-hub:1aurent/swin_tiny_patch4_window7_224.CTransPath",
+        "1aurent/swin_tiny_patch4_window7_224.CTransPath",
         {"embed_layer": ConvStem},
         rename=swin_transformer.checkpoint_filter_fn,
     ),
@@ -55,10 +60,21 @@ ARCHITECTURES = {
 def build(name: str, arguments: dict[str, Any]) -> Any:
     """The model without a classifier, mapping (B, 3, H, W) to (B, D). Its weights are not loaded yet."""
     known = ARCHITECTURES.get(name, Architecture(name, name))
-    model = timm.create_model(known.timm_name, **{**known.arguments, **arguments, "num_classes": 0})
+    # Drawing random weights takes longer than loading the real ones. Other models compute buffers, so they must.
+    blank = name in ARCHITECTURES and is_model_in_modules(known.timm_name, ["resnet"]) and not arguments
+    with torch.device("meta" if blank else "cpu"):
+        model = timm.create_model(known.timm_name, **{**known.arguments, **arguments, "num_classes": 0})
     if known.without:
         setattr(model, known.without, nn.Identity())
+    if blank:
+        zeros = {key: torch.zeros_like(value, device="cpu") for key, value in model.state_dict().items()}
+        model.load_state_dict(zeros, assign=True)
     return model
+
+
+def is_plain_resnet(model: nn.Module) -> bool:
+    """Convolutions, batch norms, ReLUs, pooling and sums, and nothing else."""
+    return {type(part) for part in model.modules()} <= PLAIN_RESNET_PARTS and not getattr(model, "drop_rate", 0)
 
 
 def own_keys(name: str, checkpoint: dict[str, Any], model: Any) -> State:

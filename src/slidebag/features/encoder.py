@@ -1,5 +1,8 @@
 """A tile encoder, ready to run: its network, its own normalisation, and its input size."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +14,7 @@ from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from slidebag.errors import SlidebagError
-from slidebag.features.architectures import build
+from slidebag.features.architectures import build, is_plain_resnet
 from slidebag.features.weights import Arrays, content_hash
 from slidebag.files import load_about, load_arrays
 
@@ -33,6 +36,9 @@ class Encoder(nn.Module):
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(about[name]).view(1, 3, 1, 1), persistent=False)
         self.requires_grad_(False).eval()
+        self.compiled: dict[int, Callable[[Tensor], Tensor]] = {}  # by tile size, kept for the next slide
+        if precision == "int8" and (obstacle := self.compiling_obstacle()):
+            raise SlidebagError(f"The precision int8 {obstacle}, or use the precision mixed.")
 
     @classmethod
     def load(cls, path: Path, precision: str = "mixed", tuned: Arrays | None = None) -> Self:
@@ -44,6 +50,12 @@ class Encoder(nn.Module):
             arrays |= tuned
             about |= {"sha256": content_hash(arrays)}
         return cls(arrays, about, precision)
+
+    def compiling_obstacle(self) -> str | None:
+        """Why OpenVINO cannot run this encoder, if it cannot."""
+        if not is_plain_resnet(self.network):
+            return f"works only with plain ResNets, and '{self.about['name']}' is not one. Choose another encoder"
+        return None if find_spec("openvino") else "needs OpenVINO. Install slidebag's `openvino` extra"
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
@@ -73,6 +85,11 @@ class Encoder(nn.Module):
     def half_precision(self) -> bool:
         return self.precision == "mixed" and self.device.type == "cuda"
 
+    @property
+    def number_format(self) -> str:
+        """What its features are computed in."""
+        return "int8" if self.precision == "int8" else "fp16" if self.half_precision else "fp32"
+
     def batch_size(self, tile: int) -> int:
         pixels = GPU_PIXELS if self.device.type == "cuda" else CPU_PIXELS_PER_THREAD * torch.get_num_threads()
         return max(1, pixels // (self.about["input_size"] or tile) ** 2)
@@ -83,5 +100,5 @@ class Encoder(nn.Module):
             images = F.interpolate(images, size=(size, size), mode="bilinear", antialias=True)
         # float16 is closer to float32 than bfloat16 is, but its gradients would underflow without loss scaling.
         half = torch.bfloat16 if torch.is_grad_enabled() else torch.float16
-        with torch.autocast(self.device.type, dtype=half, enabled=self.half_precision):
+        with torch.autocast("cuda", dtype=half) if self.half_precision else nullcontext():
             return self.network(images.contiguous(memory_format=torch.channels_last)).float()

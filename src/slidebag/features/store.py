@@ -36,15 +36,6 @@ def reading(path: Path) -> Iterator[h5py.File]:
         raise SlidebagError(f"{path} is missing or damaged. Run the same command again to rebuild it.") from error
 
 
-def opens(path: Path) -> bool:
-    """False for a file that is cut short, or is not HDF5."""
-    try:
-        h5py.File(path, "r", locking=False).close()
-    except OSError:
-        return False
-    return True
-
-
 def put_grid(file: h5py.File, grid: Grid) -> None:
     coords = file.create_dataset("coords", data=grid.coords)
     coords.attrs.update(patch_size=grid.size, patch_size_level0=grid.footprint, mpp=grid.mpp)

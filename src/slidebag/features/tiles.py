@@ -50,6 +50,11 @@ class TileReader:
             images = mocov2_augment(images, torch.from_numpy(np.stack(draws)).to(self.device)).round_()
         return images
 
+    def spread(self, count: int) -> np.ndarray:
+        """Indices of up to `count` tiles from all over the tissue, whatever the grid's order."""
+        row_by_row = np.lexsort(self.grid.coords.T)
+        return row_by_row[np.unique(np.linspace(0, len(row_by_row) - 1, count).round().astype(int))]
+
     def _neighbourhoods(self, indices: np.ndarray) -> Iterator[np.ndarray]:
         """Batches of tiles from square patches of the slide, so that few stored tiles straddle two batches."""
         size = max(1, BATCH_PIXELS // self.grid.size**2)
@@ -69,8 +74,7 @@ class TileReader:
         return [[self.seed, x, y] for x, y in self.grid.coords[indices].tolist()]
 
     def _fit_stain(self, method: str) -> StainMap:
-        row_by_row = np.lexsort(self.grid.coords.T)
-        chosen = row_by_row[np.unique(np.linspace(0, len(row_by_row) - 1, STAIN_TILES).round().astype(int))]
+        chosen = self.spread(STAIN_TILES)
         step = max(1, isqrt(len(chosen) * self.grid.size**2 // STAIN_PIXELS))
         samples = [
             tiles[:, :, ::step, ::step].permute(0, 2, 3, 1).reshape(-1, 3).cpu() for _, tiles in self.batches(chosen, 1)

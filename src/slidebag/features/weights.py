@@ -77,12 +77,11 @@ def _describe(spec: Weights) -> tuple[str, dict[str, Any], dict[str, Any]]:
 
 
 def _download(spec: Weights) -> dict[str, Any]:
-    location = _location(spec)
     arguments: dict[str, Any] = spec.arguments or {}
     try:
-        if spec.name in ARCHITECTURES and location.startswith(HUB):
-            return load_state_dict_from_hf(location.removeprefix(HUB), weights_only=True)
-        return timm.create_model(location, pretrained=True, num_classes=0, **arguments).state_dict()
+        if spec.name in ARCHITECTURES:
+            return load_state_dict_from_hf(_location(spec), weights_only=True)
+        return timm.create_model(spec.name, pretrained=True, num_classes=0, **arguments).state_dict()
     except Exception as error:  # the hub client's errors share no base class
         raise _unavailable(spec, error) from error
 

@@ -19,7 +19,7 @@ from slidebag.plan.paths import MASKS, STORE
 Aggregator = Literal["mean", "max", "abmil", "clam_sb", "dsmil", "transmil", "dtfd"]
 Method = Literal["baseline", "vib", "finetune", "retrain", "ibmil"]
 Distillation = Literal["maxs", "maxmins", "afs"]
-Precision = Literal["mixed", "fp32"]
+Precision = Literal["mixed", "fp32", "int8"]
 Stain = Literal["none", "macenko", "reinhard"]
 Augmentation = Literal["none", "mocov2"]
 # The paper's three, then those of the `imagecorruptions` package, whose own brightness is twice as strong.

@@ -17,6 +17,7 @@ from slidebag.plan.paths import ERRORS, SPLITS
 from slidebag.plan.plan import Plan
 from slidebag.plan.receipts import lock_results
 from slidebag.plan.splits import PARTS
+from slidebag.plan.tasks import FeatureTask
 
 
 class Workflow:
@@ -48,6 +49,11 @@ class Workflow:
 
     def order(self, kind: str) -> Callable[[Any], str]:
         return lambda wildcards: self._output(kind, wildcards).key
+
+    def can_use_gpu(self, wildcards: Any) -> bool:
+        """int8 features are computed on the CPU."""
+        tasks = [job.task for step in resources.ENCODING if (job := self.plan.graph.jobs.get((step, wildcards.job)))]
+        return not any(isinstance(task, FeatureTask) and task.features.precision == "int8" for task in tasks)
 
     def threads(self, step: str) -> Callable[[Any], int]:
         return lambda wildcards: resources.threads(step, self._job(step, wildcards).load)

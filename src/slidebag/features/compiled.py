@@ -1,0 +1,124 @@
+"""A plain ResNet on the CPU through OpenVINO, an optional extra: a little faster in fp32, and twice as fast in int8.
+
+int8 rounds each ReLU's output to 256 levels between 0 and a calibrated ceiling, and each convolution's weights to
+levels of their own for each output channel. The stem's input and the last ReLU stay in fp32.
+"""
+
+import operator
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx, nn
+
+from slidebag.features.encoder import Encoder
+
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # or the next line would phone home
+
+import openvino
+from openvino import opset13 as ops
+
+BATCH_PIXELS = 256 * 256
+WEIGHT_LIMIT = 63  # 7 bits: processors without VNNI add pairs of products in 16 bits, which 8 bits would overflow
+HEADROOM = 1.25  # for tiles that excite a layer more than any calibration tile did
+
+
+class Compiled:
+    """(B, 3, side, side) in whole grey levels -> (B, D). It is int8 if it is given images to calibrate on."""
+
+    def __init__(self, encoder: Encoder, side: int, calibration: Iterable[Tensor] = ()) -> None:
+        self.batch = max(1, BATCH_PIXELS // side**2)
+        graph = fx.symbolic_trace(encoder.network)
+        pixels = ops.parameter([self.batch, 3, side, side], np.uint8)
+        images = ops.divide(ops.subtract(ops.convert(pixels, "f32"), _array(encoder.mean)), _array(encoder.std))
+        features = _Translator(graph, _ceilings(encoder, calibration)).run(images)
+        settings = {
+            "NUM_STREAMS": torch.get_num_threads(),  # each core encodes batches of its own
+            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+            "ENABLE_CPU_PINNING": False,  # jobs side by side would all pin to the same cores
+            "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 where the processor has it
+        }
+        model = openvino.Core().compile_model(openvino.Model([features], [pixels]), "CPU", settings)
+        self.queue = openvino.AsyncInferQueue(model)
+        self.queue.set_callback(lambda request, rows: rows.append(request.get_output_tensor().data.copy()))
+
+    def __call__(self, images: Tensor) -> Tensor:
+        tiles = images.to(torch.uint8).cpu().numpy()
+        results: list[list[np.ndarray]] = []
+        for start in range(0, len(tiles), self.batch):
+            results.append([])
+            filled = np.resize(tiles[start : start + self.batch], (self.batch, *tiles.shape[1:]))
+            self.queue.start_async([filled], results[-1])
+        self.queue.wait_all()
+        return torch.from_numpy(np.concatenate([rows for (rows,) in results])[: len(tiles)])
+
+
+def _ceilings(encoder: Encoder, calibration: Iterable[Tensor]) -> dict[nn.Module, float]:
+    """For each ReLU but the last. They go up in steps of 9%, so that another machine's rounding rarely moves one."""
+    peaks: dict[nn.Module, float] = {}
+
+    def record(layer: nn.Module, _: Any, output: Tensor) -> None:
+        peaks[layer] = max(peaks.get(layer, 1e-6), output.max().item())
+
+    hooks = [layer.register_forward_hook(record) for layer in encoder.modules() if type(layer) is nn.ReLU]
+    try:
+        for images in calibration:
+            encoder(images)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return {layer: 2 ** (np.ceil(8 * np.log2(HEADROOM * peak)) / 8) for layer, peak in list(peaks.items())[:-1]}
+
+
+class _Translator(fx.Interpreter):
+    """Runs torch's graph on OpenVINO's nodes in place of tensors, which builds the same graph there."""
+
+    def __init__(self, graph: fx.GraphModule, ceilings: dict[nn.Module, float]) -> None:
+        super().__init__(graph)
+        self.ceilings, self.rounded = ceilings, False
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        assert target is operator.add
+        return ops.add(*args)
+
+    def call_module(self, target: Any, args: Any, kwargs: Any) -> Any:
+        layer, (x,) = self.fetch_attr(target), args
+        match layer:
+            case nn.Conv2d():
+                return self._convolution(x, layer)
+            case nn.BatchNorm2d():
+                statistics = layer.weight, layer.bias, layer.running_mean, layer.running_var
+                return ops.batch_norm_inference(x, *map(_array, statistics), layer.eps)
+            case nn.ReLU() if layer in self.ceilings:
+                self.rounded, limits = True, [np.float32(0), np.float32(self.ceilings[layer])]
+                return ops.fake_quantize(ops.relu(x), *limits, *limits, 256)
+            case nn.ReLU():
+                return ops.relu(x)
+            case nn.MaxPool2d():
+                stride, padding, size = ([each] * 2 for each in (layer.stride, layer.padding, layer.kernel_size))
+                return ops.max_pool(x, stride, [1, 1], padding, padding, size).output(0)
+            case nn.AvgPool2d():
+                stride, size = ([each] * 2 for each in (layer.stride, layer.kernel_size))
+                return ops.avg_pool(x, stride, [0, 0], [0, 0], size, True, "ceil" if layer.ceil_mode else "floor")
+            case nn.AdaptiveAvgPool2d():
+                return ops.reduce_mean(x, [2, 3])
+        assert isinstance(layer, nn.Identity | nn.Flatten)
+        return x
+
+    def _convolution(self, x: Any, layer: nn.Conv2d) -> Any:
+        weights: Any = _array(layer.weight)
+        if layer.groups > 1:
+            weights = weights.reshape(layer.groups, -1, *weights.shape[1:])
+        if self.rounded:
+            step = np.maximum(np.abs(weights).max(axis=(-3, -2, -1), keepdims=True), 1e-12) / WEIGHT_LIMIT
+            weights = ops.multiply(ops.convert(np.rint(weights / step).astype(np.int8), "f32"), step)
+        convolve = ops.group_convolution if layer.groups > 1 else ops.convolution
+        x = convolve(x, weights, layer.stride, layer.padding, layer.padding, layer.dilation)
+        return x if layer.bias is None else ops.add(x, _array(layer.bias).reshape(1, -1, 1, 1))
+
+
+def _array(tensor: Tensor | None) -> np.ndarray:
+    assert tensor is not None
+    return tensor.detach().cpu().contiguous().numpy()
