@@ -13,7 +13,7 @@ import yaml
 from helpers import ENVIRONMENT, build, cli, command, small_config, snakemake, tissue_image, write_sheet, write_slide
 
 from slidebag import SlidebagError, load_model
-from slidebag.features.compiled import Compiled
+from slidebag.features.compiled import Compiled, calibrate
 from slidebag.features.encoder import Encoder
 from slidebag.features.store import read_about, read_features
 from slidebag.features.weights import fetch_weights
@@ -45,7 +45,10 @@ def test_plain_resnets_equal_torch_whatever_the_batch(tmp_path, name, arguments,
     images = torch.from_numpy(np.stack([tissue_image(side, side, seed) for seed in range(19)])).permute(0, 3, 1, 2)
     assert encoder.compiling_obstacle() is None
     expected = encoder(images)
-    compiled, rounded = Compiled(encoder.optimized(CPU), side), Compiled(encoder, side, [images[:8]])
+    compiled, rounded = (
+        Compiled(encoder.optimized(CPU), side, {}),
+        Compiled(encoder, side, calibrate(encoder, [images[:8]])[1]),
+    )
     torch.testing.assert_close(compiled(images), expected, atol=1e-4, rtol=1e-4)
     assert 0.99 < torch.cosine_similarity(rounded(images), expected).min() < 1 - 1e-6
     assert torch.equal(rounded(images[17:]), rounded(images)[17:])
@@ -102,6 +105,18 @@ def test_check_says_when_the_extra_is_missing(int8_config, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
     with pytest.raises(SlidebagError, match="`openvino` extra"):
         cli("check", "config.yaml")
+
+
+def test_features_that_disagree_with_torchs_are_never_written(here, small_weights, monkeypatch):
+    write_slide(Path("a.tif"), tissue_image(512, 512))
+    arguments = "encode", "a.tif", "--encoder", "test_resnet", "--weights", small_weights
+    cli(*arguments, "--out", "sound")
+    original = Compiled.__call__
+    monkeypatch.setattr(Compiled, "__call__", lambda self, images: original(self, images).flip(1))
+    cli(*arguments, "--out", "faulty")
+    np.testing.assert_allclose(read_features(Path("faulty/a.h5")), read_features(Path("sound/a.h5")), atol=1e-4)
+    with pytest.raises(SlidebagError, match=r"a\.tif: int8 changes the features .* too much"):
+        cli(*arguments, "--out", "int8", "--precision", "int8")
 
 
 def test_openvinos_telemetry_is_never_loaded(here, small_weights):

@@ -171,11 +171,28 @@ def test_encode_finishes_good_slides_skips_done_ones_and_overwrites_nothing(enco
         encode("a.1.tif", "other/a.1.svs")
 
 
-def test_non_finite_features_are_never_written(small_weights, here):
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("bn1.weight", np.nan, r"bad\.safetensors has NaN or infinite values in bn1"),
+        ("bn1.weight", 3e38, r"a\.tif has features that are NaN"),
+        ("layer2.0.bn1.running_var", -1, r"a\.tif has features that are NaN"),
+    ],
+)
+def test_non_finite_features_are_never_written(small_weights, here, precision, name, value, message):
     state = load_file(small_weights)
-    state["bn1.weight"][0] = float("nan")
+    state[name][:] = value
     save_file(state, "bad.safetensors")
     write_slide(Path("a.tif"), tissue_image(256, 256))
-    with pytest.raises(SlidebagError, match=r"a\.tif has features that are NaN"):
-        cli("encode", "a.tif", "--out", "out", "--encoder", "test_resnet", "--weights", "bad.safetensors")
+    with pytest.raises(SlidebagError, match=message):
+        cli(
+            "encode",
+            "a.tif",
+            "--out=out",
+            "--encoder=test_resnet",
+            "--weights=bad.safetensors",
+            "--precision",
+            precision,
+        )
     assert not list(Path("out").glob("*.h5"))

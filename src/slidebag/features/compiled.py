@@ -6,7 +6,7 @@ levels of their own for each output channel. The stem's input and the last ReLU 
 
 import operator
 import sys
-from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -23,17 +23,18 @@ from openvino import opset13 as ops
 BATCH_PIXELS = 256 * 256
 WEIGHT_LIMIT = 63  # 7 bits: processors without VNNI add pairs of products in 16 bits, which 8 bits would overflow
 HEADROOM = 1.25  # for tiles that excite a layer more than any calibration tile did
+Ceilings = dict[nn.Module, float]
 
 
 class Compiled:
-    """(B, 3, side, side) in whole grey levels -> (B, D). It is int8 if it is given images to calibrate on."""
+    """(B, 3, side, side) in whole grey levels -> (B, D). It is int8 if it is given `calibrate`'s ceilings."""
 
-    def __init__(self, encoder: Encoder, side: int, calibration: Iterable[Tensor] = ()) -> None:
+    def __init__(self, encoder: Encoder, side: int, ceilings: Ceilings) -> None:
         self.batch = max(1, BATCH_PIXELS // side**2)
         graph = fx.symbolic_trace(encoder.network)
         pixels = ops.parameter([self.batch, 3, side, side], np.uint8)
         images = ops.divide(ops.subtract(ops.convert(pixels, "f32"), _array(encoder.mean)), _array(encoder.std))
-        features = _Translator(graph, _ceilings(encoder, calibration)).run(images)
+        features = _Translator(graph, ceilings).run(images)
         settings = {
             "NUM_STREAMS": torch.get_num_threads(),  # each core encodes batches of its own
             "INFERENCE_NUM_THREADS": torch.get_num_threads(),
@@ -55,27 +56,29 @@ class Compiled:
         return torch.from_numpy(np.concatenate([rows for (rows,) in results])[: len(tiles)])
 
 
-def _ceilings(encoder: Encoder, calibration: Iterable[Tensor]) -> dict[nn.Module, float]:
-    """For each ReLU but the last. They go up in steps of 9%, so that another machine's rounding rarely moves one."""
-    peaks: dict[nn.Module, float] = {}
+def calibrate(encoder: Encoder, batches: list[Tensor]) -> tuple[Tensor, Ceilings]:
+    """torch's features of these images, and a ceiling for each ReLU but the last.
+
+    Ceilings go up in steps of 9%, so that another machine's rounding rarely moves one.
+    """
+    peaks: Ceilings = {}
 
     def record(layer: nn.Module, _: Any, output: Tensor) -> None:
         peaks[layer] = max(peaks.get(layer, 1e-6), output.max().item())
 
-    hooks = [layer.register_forward_hook(record) for layer in encoder.modules() if type(layer) is nn.ReLU]
-    try:
-        for images in calibration:
-            encoder(images)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    return {layer: 2 ** (np.ceil(8 * np.log2(HEADROOM * peak)) / 8) for layer, peak in list(peaks.items())[:-1]}
+    with ExitStack() as hooks:
+        for layer in encoder.modules():
+            if type(layer) is nn.ReLU:
+                hooks.enter_context(layer.register_forward_hook(record))
+        features = torch.cat([encoder(images) for images in batches]).cpu()
+    peaks.popitem()
+    return features, {layer: 2 ** (np.ceil(8 * np.log2(HEADROOM * peak)) / 8) for layer, peak in peaks.items()}
 
 
 class _Translator(fx.Interpreter):
     """Runs torch's graph on OpenVINO's nodes in place of tensors, which builds the same graph there."""
 
-    def __init__(self, graph: fx.GraphModule, ceilings: dict[nn.Module, float]) -> None:
+    def __init__(self, graph: fx.GraphModule, ceilings: Ceilings) -> None:
         super().__init__(graph)
         self.ceilings, self.rounded = ceilings, False
 

@@ -36,7 +36,7 @@ class Encoder(nn.Module):
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(about[name]).view(1, 3, 1, 1), persistent=False)
         self.requires_grad_(False).eval()
-        self.compiled: dict[int, Callable[[Tensor], Tensor]] = {}  # by tile size, kept for the next slide
+        self.compiled: dict[int, Callable[[Tensor], Tensor] | None] = {}  # by tile size, for the next slide
         if precision == "int8" and (obstacle := self.compiling_obstacle()):
             raise SlidebagError(f"The precision int8 {obstacle}, or use the precision mixed.")
 

@@ -123,4 +123,6 @@ def _load_strictly(model: torch.nn.Module, state: dict[str, Any], source: object
         raise SlidebagError(
             f"{source} does not fit '{name}': it {'; '.join(found)}. Name the encoder that it was made for."
         )
+    if broken := [key for key, value in state.items() if not value.isfinite().all()]:
+        raise SlidebagError(f"{source} has NaN or infinite values in {listing(broken, 3)}. Give another checkpoint.")
     model.load_state_dict(wanted | state)
