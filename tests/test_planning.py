@@ -1,6 +1,7 @@
 """The config, and the jobs that it expands into."""
 
 import copy
+import os
 import sys
 from collections import Counter
 from pathlib import Path
@@ -15,6 +16,7 @@ from slidebag.plan.config import load_config
 from slidebag.plan.experiments import resolve
 from slidebag.plan.jobs import with_ancestors
 from slidebag.plan.recipes import head_and_training
+from slidebag.plan.resources import threads
 from slidebag.plan.specs import Synthetic, Tiling
 
 BASE = yaml.safe_load("""
@@ -124,6 +126,20 @@ def test_an_external_cohort_must_be_external(here, drawn, small_weights):
         write_sheet("other.csv", rows + drawn[16:20])
         with pytest.raises(SlidebagError, match=message):
             planned(config)
+
+
+@pytest.mark.parametrize(("megabytes", "expected"), [(0.1, (1, 1)), (5, (8, 1)), (50, (8, 4))])
+def test_threads_follow_the_size_of_the_slides_however_few_they_are(here, megabytes, expected):
+    rows = [{"path": f"{n}.svs", "label": "ab"[n % 2], "split": ["train", "val", "test"][n // 2]} for n in range(6)]
+    for row in rows:
+        Path(row["path"]).write_text(row["path"])
+        os.truncate(row["path"], int(megabytes * 1e6))
+    write_sheet("samples.csv", rows)
+    plan = planned({"cohorts": {"c": {"samples": "samples.csv"}}, "experiments": {"e": {}}})
+    found = {
+        (job.step, threads(job.step, job.load)) for job in plan.graph.jobs.values() if job.step in ("encode", "train")
+    }
+    assert found == set(zip(("encode", "train"), expected, strict=True))
 
 
 def test_the_demo_defines_every_table_and_figure_of_both_papers(here):

@@ -12,14 +12,16 @@ FILE_BYTES_PER_TILE = 80_000  # of a 40x slide, per 256 px tile at 0.5 µm/px; o
 FEATURE_BYTES = 4096
 STEP_BYTES_PER_TILE = {"transmil": 65_000}  # measured with 1,024 features: benchmarks/scale.py
 USUAL_STEP_BYTES_PER_TILE = 25_000
-SMALL_COHORT = 1 << 30  # below this, jobs side by side on one core each beat one job on many
+# Below these, jobs side by side on one core each beat one job on many.
+SMALL_BAG_TILES, SMALL_SHARD_BYTES = 300, 8 << 20
 ENCODING = ("encode", "corrupt")
 
 
 @dataclass(frozen=True)
 class Load:
-    small: bool
+    small: bool  # whether the cohort's bags are
     slides: int
+    file_bytes: int
     tiles: int
     runs: int
     epochs: int  # over all runs
@@ -32,10 +34,12 @@ def load_of(cohort: Cohort, samples: list[Sample], runs: tuple[Run, ...] = ()) -
     stride = tiling.mpp * (tiling.size - tiling.overlap)
     per_tile = FEATURE_BYTES / 4 if cohort.config.features else FILE_BYTES_PER_TILE * (stride / 128) ** 2
     per_step = max((STEP_BYTES_PER_TILE.get(run.head.aggregator, USUAL_STEP_BYTES_PER_TILE) for run in runs), default=0)
+    per_slide = cohort.size / len(cohort.samples)
     return Load(
-        small=cohort.size < SMALL_COHORT,
+        small=per_slide / per_tile < SMALL_BAG_TILES,
         slides=len(samples),
-        tiles=ceil(cohort.size / len(cohort.samples) * len(samples) / per_tile),
+        file_bytes=ceil(per_slide * len(samples)),
+        tiles=ceil(per_slide * len(samples) / per_tile),
         runs=len(runs),
         epochs=sum(run.training.epochs for run in runs),
         top_k=max((run.tuning.top_k for run in runs if run.tuning), default=0),
@@ -45,7 +49,7 @@ def load_of(cohort: Cohort, samples: list[Sample], runs: tuple[Run, ...] = ()) -
 
 def threads(step: str, load: Load) -> int:
     if step in ENCODING:
-        return 1 if load.small and load.slides < 80 else 8
+        return 1 if load.file_bytes < SMALL_SHARD_BYTES else 8
     return 1 if load.small else {"tile": 4, "train": 4, "finetune": 8, "predict": 4}.get(step, 1)
 
 
