@@ -4,6 +4,8 @@ import errno
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,19 @@ import openslide
 import pandas as pd
 import pytest
 import yaml
-from helpers import GLASS, build, cli, planned, redone, small_config, stored, tissue_image, write_sheet, write_slide
+from helpers import (
+    GLASS,
+    build,
+    cli,
+    command,
+    planned,
+    redone,
+    small_config,
+    stored,
+    tissue_image,
+    write_sheet,
+    write_slide,
+)
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import roc_auc_score
@@ -162,6 +176,38 @@ def test_a_full_disk_leaves_nothing_half_written(project, monkeypatch):
     assert not path.exists() and not list(Path("results").rglob(".partial*"))
     build(project)
     assert path.read_bytes() == content
+
+
+@pytest.fixture
+def small_disk(project, here):
+    """Stage 2 is still to do, on a file system of 64 MB."""
+    disk = here / "results/store/runs"
+    earlier = {path: path.read_bytes() for path in disk.glob("*.safetensors")}
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("a tmpfs cannot be mounted here")
+    for path, content in earlier.items():
+        if "finetune" not in path.name:
+            path.write_bytes(content)
+    yield disk, earlier
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_really_full_disk_stops_stage_2_cleanly_wherever_it_strikes(project, small_disk):
+    disk, earlier = small_disk
+    (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free))
+    for freed in (100_000, 1_000_000):  # among the chosen tiles, and then in the first epoch's checkpoint
+        os.truncate(disk / "filler", (disk / "filler").stat().st_size - freed)
+        with pytest.raises(OSError) as caught:
+            build(project)
+        assert "The disk is full" in explain(caught.value)
+    (disk / "filler").unlink()
+    build(project)
+    assert {path: path.read_bytes() for path in disk.glob("*.safetensors")} == earlier
+
+
+def test_a_log_on_a_full_disk_gives_no_traceback(here):
+    script = "from slidebag.steps.runner import run_order; run_order('table', 'absent', [], '/dev/full')"
+    assert "Error: The disk is full" in command(sys.executable, "-c", script, ok=False)
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -1,6 +1,5 @@
 """The command line. It only parses: everything heavy is imported by the command that needs it."""
 
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from slidebag.errors import explain, is_explainable
+from slidebag.errors import exit_on_error
 from slidebag.startup import collect_garbage_rarely
 
 app = typer.Typer(
@@ -128,11 +127,5 @@ def prune(
 
 def main() -> None:
     collect_garbage_rarely()
-    try:
+    with exit_on_error():
         app()
-    except Exception as error:
-        if not is_explainable(error):
-            raise
-        for line in explain(error).splitlines():
-            print(f"Error: {line}", file=sys.stderr)
-        raise SystemExit(1) from None

@@ -2,7 +2,9 @@
 
 import errno
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -34,6 +36,19 @@ def raise_all(problems: Iterable[str]) -> None:
 def is_explainable(error: Exception) -> bool:
     """Whether the input or the machine is at fault, and not slidebag."""
     return isinstance(error, SlidebagError | OSError) or _out_of_memory(error)
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """End the process with the message, and no traceback, unless slidebag itself is at fault."""
+    try:
+        yield
+    except Exception as error:
+        if not is_explainable(error):
+            raise
+        for line in explain(error).splitlines():
+            print(f"Error: {line}", file=sys.stderr)
+        raise SystemExit(1) from None
 
 
 def _out_of_memory(error: Exception) -> bool:

@@ -34,12 +34,16 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, data: bytes) -> None:
+    with atomic(path) as temporary:
+        temporary.write_bytes(data)
+
+
 def write_text(path: Path, text: str) -> None:
     """Write `text`, but leave the file and its date alone if it already says that."""
     data = text.encode()
     if not path.exists() or path.read_bytes() != data:
-        with atomic(path) as temporary:
-            temporary.write_bytes(data)
+        write_bytes(path, data)
 
 
 def write_json(path: Path, value: object, sort_keys: bool = True) -> None:
@@ -65,8 +69,7 @@ def save_arrays(path: Path, arrays: Mapping[str, "np.ndarray"], about: Mapping[s
     from safetensors.numpy import save
 
     metadata = {"slidebag": json.dumps({**about, "format": ARRAYS_FORMAT}, sort_keys=True)}
-    with atomic(path) as temporary:
-        temporary.write_bytes(save({name: array.copy(order="C") for name, array in arrays.items()}, metadata))
+    write_bytes(path, save({name: array.copy(order="C") for name, array in arrays.items()}, metadata))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The one training loop: a slide per step, and the checkpoint with the lowest validation loss."""
 
+import io
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from slidebag.files import atomic
+from slidebag.files import write_bytes
 from slidebag.mil.bags import Bags
 from slidebag.mil.contract import BagModel, Output
 from slidebag.mil.optimizers import build_optimizer, lr_factor
@@ -78,14 +79,9 @@ def fit(
         history.train_loss.append(train_loss)
         history.val_loss.append(val_loss)
         if resume:
-            state = {
-                "model": learned(model),
-                "optimizer": optimizer.state_dict(),
-                "best": best,
-                "history": vars(history),
-            }
-            with atomic(resume) as temporary, temporary.open("wb") as file:
-                torch.save(state, file)
+            state = {"model": learned(model), "optimizer": optimizer.state_dict(), "history": vars(history)}
+            torch.save(state | {"best": best}, data := io.BytesIO())  # torch's own writer hides a full disk's error
+            write_bytes(resume, data.getvalue())
     restore(model, best)
     return history
 

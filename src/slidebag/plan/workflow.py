@@ -1,12 +1,14 @@
-"""The plan in the shape that rules take it: functions of wildcards."""
+"""The plan in the shape that rules take it: functions of wildcards.
+
+Errors end the process here, because Snakemake would wrap them in a traceback.
+"""
 
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from slidebag.errors import SlidebagError, explain, raise_all
+from slidebag.errors import exit_on_error, raise_all
 from slidebag.files import write_csv
 from slidebag.plan import resources
 from slidebag.plan.cohort import Cohort
@@ -23,14 +25,14 @@ from slidebag.plan.tasks import FeatureTask
 class Workflow:
     def __init__(self, config: dict[str, Any], where: str, submitting: bool) -> None:
         """`submitting` is false inside a cluster job, which plans only to find its own task again."""
-        with _exit_on_error():
+        with exit_on_error():
             self.plan = Plan(load_config(config or {"include": "config"}, where))
             self.plan.expand()  # an output whose data is missing is an error only once it is asked for
             if submitting:
                 self.plan.hand_over()
 
     def everything(self, _: Any) -> list[str]:
-        with _exit_on_error():
+        with exit_on_error():
             raise_all(self.plan.expand(self.plan.targets))
         return [str(path) for key in self.plan.targets for path in output_files(*key)]
 
@@ -75,7 +77,7 @@ class Workflow:
 
     def on_start(self) -> None:
         """A dry run never gets here, so it commits no patient to a split."""
-        with _exit_on_error():
+        with exit_on_error():
             self._lock = lock_results()
         shutil.rmtree(ERRORS, ignore_errors=True)
         cohorts = self.plan.graph.cohorts.values()
@@ -98,21 +100,11 @@ class Workflow:
         )
 
     def _output(self, kind: str, wildcards: Any) -> Output:
-        with _exit_on_error():
+        with exit_on_error():
             return self.plan.output(kind, wildcards.get("name", kind))
 
     def _job(self, step: str, wildcards: Any) -> Job:
         return self.plan.graph.jobs[step, wildcards.job]
-
-
-@contextmanager
-def _exit_on_error() -> Iterator[None]:
-    """Snakemake would wrap any other exception in a traceback."""
-    try:
-        yield
-    except (SlidebagError, OSError) as error:
-        print(f"Error: {explain(error)}", file=sys.stderr)
-        raise SystemExit(1) from None
 
 
 def _split_sheet(cohort: Cohort) -> Iterator[list[str]]:

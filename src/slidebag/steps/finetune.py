@@ -1,12 +1,11 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from slidebag.devices import lease, spare_bytes
 from slidebag.features.store import read_features
-from slidebag.files import atomic
+from slidebag.files import load_arrays, save_arrays
 from slidebag.mil.bags import Bags
 from slidebag.mil.training import fit
 from slidebag.models.assembly import Assembler
@@ -30,17 +29,16 @@ def _finetune(spec: Run, assembler: Assembler, allocation: Allocation) -> None:
     scratch, selector = spec.path.with_suffix(".partial"), assembler.selector(spec)
 
     def tiles_path(key: str) -> Path:
-        return scratch / f"{key}.npy"
+        return scratch / f"{key}.safetensors"
 
     keys = [key for part in read_manifest(spec.split).values() for key, _ in part]
     for key in keys:
         if not tiles_path(key).exists():
             bag = torch.from_numpy(read_features(spec.features.path(key))).to(assembler.device)
             chosen = choose_tiles(selector, bag, spec.tuning.top_k, spec.seed, key)
-            with atomic(tiles_path(key)) as temporary:
-                np.save(temporary, read_pixels(key, spec.features, assembler.device, chosen))
+            save_arrays(tiles_path(key), {"tiles": read_pixels(key, spec.features, assembler.device, chosen)}, {})
     host = torch.device("cpu")  # pixels go to the device a chunk at a time
-    bags = Bags(np.load, host, spare_bytes(host, allocation.memory_mb) // 2)
+    bags = Bags(lambda path: load_arrays(path)["tiles"], host, spare_bytes(host, allocation.memory_mb) // 2)
     train, val = labelled(spec, "train", tiles_path), labelled(spec, "val", tiles_path)
     width = read_features(spec.features.path(keys[0])).shape[1]
     model = assembler.fresh(spec, width)

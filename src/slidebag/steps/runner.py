@@ -1,7 +1,6 @@
 """Running one job: its log, its share of the machine, its receipt, and its errors."""
 
 import logging
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
@@ -9,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from slidebag.errors import SlidebagError, explain, is_explainable
-from slidebag.files import load_about
+from slidebag.errors import SlidebagError, exit_on_error, explain, is_explainable
+from slidebag.files import load_about, write_text
 from slidebag.plan.paths import ERRORS
 from slidebag.plan.receipts import write_receipt
 from slidebag.plan.tasks import read_manifest
@@ -70,7 +69,8 @@ def _logged(log: Path) -> Iterator[None]:
     collect_garbage_rarely()
     complaint = ERRORS / f"{log.parent.name}-{log.stem}.txt"
     complaint.unlink(missing_ok=True)
-    with log.open("w", encoding="utf-8") as file, redirect_stderr(file):
+    # On a full disk not even the log takes a message, so it goes to the terminal.
+    with exit_on_error(), log.open("w", encoding="utf-8") as file, redirect_stderr(file):
         logging.basicConfig(stream=file, format="%(asctime)s %(message)s")
         logging.getLogger("slidebag").setLevel(logging.INFO)
         try:
@@ -79,11 +79,6 @@ def _logged(log: Path) -> Iterator[None]:
             if not is_explainable(error):
                 logging.exception("slidebag has a bug; please report it with this log")
                 raise
-            message = explain(error)
-            try:
-                print(message, file=file, flush=True)
-                ERRORS.mkdir(parents=True, exist_ok=True)
-                complaint.write_text(message, "utf-8")
-            except OSError:  # the disk is full
-                print(f"Error: {message}", file=sys.__stderr__)
+            print(explain(error), file=file, flush=True)
+            write_text(complaint, explain(error))
             raise SystemExit(1) from None
