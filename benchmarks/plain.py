@@ -1,9 +1,10 @@
 """The plain way to do each step, as CLAM, TRIDENT and the papers' code do it. Every ratio is against these.
 
-As a script: plain.py SLIDE COORDS.h5 runs the plain loop from a slide to features.
+As a script: plain.py SLIDE COORDS.h5 OUT.npy runs the plain loop from a slide to features.
 """
 
 import io
+import os
 import sys
 
 import h5py
@@ -12,6 +13,7 @@ import openslide
 import timm
 import torch
 from PIL import Image
+from torch.utils.data import DataLoader
 from torchvision import transforms
 
 TO_INPUT = [
@@ -36,13 +38,15 @@ def level_and_side(downsamples, footprint, size):
     return level, round(footprint / downsamples[level])
 
 
-def batches(path, coords, footprint, size=256):
+def batches(path, coords, footprint, size=256, workers=0):
     prepare = transforms.Compose([transforms.Resize(size), *TO_INPUT])
     with openslide.OpenSlide(path) as slide:
         level, side = level_and_side(slide.level_downsamples, footprint, size)
-        for start in range(0, len(coords), 64):
-            regions = [slide.read_region(xy, level, (side, side)) for xy in coords[start : start + 64].tolist()]
-            yield torch.stack([prepare(region.convert("RGB")) for region in regions])
+
+        def read(corners):
+            return torch.stack([prepare(slide.read_region(xy, level, (side, side)).convert("RGB")) for xy in corners])
+
+        yield from DataLoader(coords.tolist(), 64, collate_fn=read, num_workers=workers, pin_memory=workers > 0)
 
 
 def resnet50_trunc():
@@ -63,10 +67,11 @@ def corrupt(tile):
 
 
 if __name__ == "__main__":
-    slide_path, ours = sys.argv[1:]
+    slide_path, ours, target = sys.argv[1:]
     device = "cuda" if torch.cuda.is_available() else "cpu"
     network = resnet50_trunc().to(device)
     with h5py.File(ours) as file, torch.inference_mode():
-        loader = batches(slide_path, file["coords"][:], file["coords"].attrs["patch_size_level0"])
+        workers = len(os.sched_getaffinity(0)) if device == "cuda" else 0  # a GPU's loader gets every core
+        loader = batches(slide_path, file["coords"][:], file["coords"].attrs["patch_size_level0"], workers=workers)
         features = torch.cat([network(batch.to(device)).cpu() for batch in loader])
-        print(torch.cosine_similarity(features, torch.from_numpy(file["features"][:])).min().item())
+    np.save(target, features.numpy())

@@ -12,16 +12,21 @@ import openslide
 import plain
 import tifffile
 import torch
-from measure import process, seconds, synthetic_slides, write_slide
+import yaml
+from inputs import synthetic_slides, write_bags, write_slide
+from timing import answer, process, seconds
 
 from slidebag import open_slide
 from slidebag.concurrency import allocated_cores
 from slidebag.features.corruption import Corrupter
+from slidebag.features.store import read_features
 from slidebag.features.tiles import TileReader
 from slidebag.plan.specs import Corruption, Features, Tiling
 from slidebag.slides.grid import lay_tiles
 
 HERE = Path(__file__).parent
+SLIDEBAG = sys.executable, "-m", "slidebag"
+WITHOUT_OPENVINO = sys.executable, "-c", "import sys, slidebag.cli; sys.modules['openvino'] = None; slidebag.cli.main()"
 CPU = torch.device("cpu")
 cpu_seconds = partial(seconds, clock=time.process_time)
 
@@ -36,7 +41,7 @@ def read_all(path, grid, workers):
 def reading(slides, folder, peers):
     """Tiles of 256 px at 0.5 µm/px, per CPU-second."""
     with open_slide(slides[-1]) as slide:
-        middle = slide.read_tiles([np.array(slide.dimensions) // 2 - 2048], slide.mpp, 4096)[0]
+        middle = slide.read_tiles([np.array(slide.dimensions) // 2 - 4096], slide.mpp, 8192)[0]
     resampled = write_slide(folder / "resampled_0.33.tif", middle, 0.33, 256, (1, 4))
     wavelets = write_slide(
         folder / "jpeg2000_40x.svs", middle, 0.25, 256, (1, 4), tifffile.COMPRESSION.APERIO_JP2000_RGB, True
@@ -55,9 +60,9 @@ def reading(slides, folder, peers):
         )
         if peers and path in slides:
             np.save(folder / "coords.npy", grid.coords)
-            for line in process(peers, HERE / "peers.py", path, folder / "coords.npy", grid.footprint)[2].splitlines():
-                name, taken = line.split()
-                print(f"    {name}: {count / float(taken):.0f}, {float(taken) / ours:.1f}x")
+            times = answer(peers, HERE / "peers.py", "readers", path, folder / "coords.npy", grid.footprint)
+            for name, taken in times.items():
+                print(f"    {name}: {count / taken:.0f}, {taken / ours:.1f}x")
 
 
 def tiling(slides, folder, peers):
@@ -79,15 +84,54 @@ def tiling(slides, folder, peers):
 def features(slides, folder, peers):
     """Slide to resnet50_trunc features, each as a whole process, start-up included."""
     plain.resnet50_trunc()  # so that neither side pays for the download
+    variants = {"torch": (*WITHOUT_OPENVINO, "encode"), "openvino": (*SLIDEBAG, "encode")}
+    variants["int8"] = (*SLIDEBAG, "encode", "--precision", "int8")
     for path in slides:
-        ours, peak, _ = process(
-            sys.executable, "-m", "slidebag", "encode", path, "--out", folder, "--encoder", "resnet50_trunc"
-        )
-        theirs, their_peak, output = process(sys.executable, HERE / "plain.py", path, folder / f"{path.stem}.h5")
-        print(
-            f"{path.name}: {ours:.1f} s against {theirs:.1f} s, {theirs / ours:.2f}x; peak {peak:.2f} GB against "
-            f"{their_peak:.2f} GB; least cosine {float(output.split()[-1]):.5f}"
-        )
+        ours = {
+            name: process(*command, path, "--out", folder / name, "--encoder", "resnet50_trunc")
+            for name, command in variants.items()
+        }
+        files = {name: folder / name / f"{path.stem}.h5" for name in variants}
+        theirs, peak, _ = process(sys.executable, HERE / "plain.py", path, files["torch"], folder / "plain.npy")
+        expected = torch.from_numpy(np.load(folder / "plain.npy"))
+        print(f"{path.name}, {len(expected):,} tiles: plain {theirs:.1f} s, {peak:.2f} GB")
+        for name, (taken, peak, _) in ours.items():
+            cosines = torch.cosine_similarity(expected, torch.from_numpy(read_features(files[name])))
+            print(
+                f"    {name}: {taken:.1f} s, {theirs / taken:.2f}x, {peak:.2f} GB; cosine {cosines.mean():.5f} on "
+                f"average, {cosines.min():.5f} at least",
+                flush=True,
+            )
+        if peers and path == slides[0]:
+            taken, peak, output = process(peers, HERE / "peers.py", "features", path)
+            count = int(output.split()[-1])
+            ratios = (f"{name} {taken / count * len(expected) / each[0]:.2f}x" for name, each in ours.items())
+            print(f"    lazyslide: {count:,} tiles in {taken:.1f} s, {peak:.2f} GB; tile for tile, {', '.join(ratios)}")
+
+
+def interfaces(slides, folder, peers):
+    """One slide through resnet18 by each interface, as whole processes."""
+    (project := folder / "interfaces").mkdir()
+    config = {
+        "cohorts": {"drawn": {"synthetic": {"slides": 8}}, "new": {"samples": "new.csv"}},
+        "experiments": {"model": {"cohort": "drawn", "seeds": 1, "epochs": 1}},
+        "test_sets": {"new": {"cohort": "new"}},
+        "tables": {"new": {"rows": ["model"], "test_sets": ["new"]}},
+    }
+    (project / "config.yaml").write_text(yaml.safe_dump(config))
+    process(*SLIDEBAG, "run", "results/models/model", cwd=project)
+    small = next(project.glob("results/store/synthetic/*/*2.tif"))
+    in_python = "import sys, slidebag; slidebag.load_model('results/models/model').predict(sys.argv[1])"
+    for path in (small, slides[-1].absolute()):
+        (project / "new.csv").write_text(f'path,label,patient_id\n"{path}",tumor,new')
+        commands = {
+            "encode": (*SLIDEBAG, "encode", path, "--out", "features"),
+            "predict": (*SLIDEBAG, "predict", "results/models/model", path, "--out", "predictions"),
+            "Python": (sys.executable, "-c", in_python, path),
+            "workflow": (*SLIDEBAG, "run", "results/tables/new.csv"),
+        }
+        times = [f"{name} {process(*command, cwd=project)[0]:.1f} s" for name, command in commands.items()]
+        print(f"{len(read_features(project / 'features' / f'{path.stem}.h5')):,} tiles: {', '.join(times)}")
 
 
 def corruption(slides, folder, peers):
@@ -105,19 +149,39 @@ def corruption(slides, folder, peers):
 
 def training(slides, folder, peers):
     """An epoch of each aggregator on bags of 3,750 x 1,024."""
-    print(process(sys.executable, HERE / "training.py", "aggregators")[2].strip())
+    bags = write_bags(folder / "epoch", train=6)
+    others = {"plain": answer(sys.executable, HERE / "plain_mil.py", bags)}
+    if peers:
+        others["torchmil"] = answer(peers, HERE / "peers.py", "epochs", bags)
+    for name, (taken, share) in answer(sys.executable, HERE / "aggregators.py", bags).items():
+        ratios = ", ".join(f"{times[name] / taken:.2f}x {other}" for other, times in others.items() if name in times)
+        print(f"{name}: {6 * 3750 / taken:,.0f} tiles/s, {ratios}, {share:.0%} of the limit")
+
+
+def seeds(slides, folder, peers):
+    """Five seeds of CLAM from .pt files to a model through the workflow, against five plain runs."""
+    train, epochs = (200, 20) if torch.cuda.is_available() else (20, 4)
+    bags = write_bags(folder / "cell", train=train, val=train // 5, test=2)
+    config = {
+        "cohorts": {"bags": {"samples": "samples.csv", "features": "."}},
+        "experiments": {"cell": {"aggregator": "clam_sb", "seeds": 5, "epochs": epochs}},
+    }
+    (bags / "config.yaml").write_text(yaml.safe_dump(config))
+    ours = process(*SLIDEBAG, "run", "results/models/cell", cwd=bags)[0]
+    theirs = sum(process(sys.executable, HERE / "plain_mil.py", bags, epochs)[0] for _ in range(5))
+    print(f"{train} slides, {epochs} epochs: {ours:.0f} s against {theirs:.0f} s, {theirs / ours:.2f}x")
 
 
 def finetuning(slides, folder, peers):
     """An epoch of stage 2 with resnet50_trunc, on 64 tiles of 224 px a slide."""
-    outputs = (process(sys.executable, HERE / "training.py", name)[2] for name in ("finetuning", "plain_finetuning"))
+    outputs = (process(sys.executable, HERE / "finetuning.py", name)[2] for name in ("finetuning", "plain_finetuning"))
     ours, theirs = (float(output.split()[-1]) for output in outputs)
     print(f"{ours:.1f} s against {theirs:.1f} s, {theirs / ours:.2f}x")
 
 
 def finetuning_memory(slides, folder, peers):
     """One stage-2 step of resnet50_trunc on 2,048 tiles of 224 px."""
-    _, peak, output = process(sys.executable, HERE / "training.py", "large_step")
+    _, peak, output = process(sys.executable, HERE / "finetuning.py", "large_step")
     print(f"peak {peak:.2f} GB. {output.strip()}")
 
 
@@ -128,14 +192,25 @@ def startup(slides, folder, peers):
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (reading, tiling, features, corruption, training, finetuning, finetuning_memory, startup)
+    for each in (
+        reading,
+        tiling,
+        features,
+        interfaces,
+        corruption,
+        training,
+        seeds,
+        finetuning,
+        finetuning_memory,
+        startup,
+    )
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("slides", nargs="*", type=Path, help="40x slides; by default, two synthetic ones")
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
-    parser.add_argument("--peers", help="the python of an environment that has fastslide and tiffslide")
+    parser.add_argument("--peers", help="a python that has fastslide, tiffslide, lazyslide and torchmil")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         chosen = arguments.slides or synthetic_slides(Path(scratch))

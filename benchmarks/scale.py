@@ -10,7 +10,7 @@ import imagecodecs
 import numpy as np
 import tifffile
 import yaml
-from measure import process
+from timing import process
 
 AGGREGATORS = ["mean", "max", "abmil", "clam_sb", "dsmil", "dtfd", "transmil"]
 RUN = [sys.executable, "-m", "slidebag", "run"]
@@ -74,7 +74,7 @@ def large_bag(folder):
 
 
 def streaming(folder):
-    """Training on 7.4 GB of bags in a job that is allotted 2.4 GB."""
+    """Training on 7.4 GB of bags in a job that is allotted 2.4 GB, and that the kernel holds to it."""
     files = [folder / f"{number}.h5" for number in range(200)]
     bag = RNG.random((10_000, 1024), np.float32)
     for number, path in enumerate(files):
@@ -83,9 +83,8 @@ def streaming(folder):
     write_project(
         folder, files, {"features": ".", "test_fraction": 0.1}, {"aggregator": "dsmil", "seeds": 1, "epochs": 2}
     )
-    taken, peak, _ = process(
-        *RUN, "results/tables/t.csv", "--set-resources", "train:mem_mb=2400", "predict:mem_mb=2400", cwd=folder
-    )
+    allotted = "--set-resources", "train:mem_mb=2400", "predict:mem_mb=2400"
+    taken, peak, _ = process("prlimit", f"--data={2400 << 20}", *RUN, "results/tables/t.csv", *allotted, cwd=folder)
     print(f"{taken:.0f} s with the import; the largest job peaked at {peak:.2f} GB")
 
 

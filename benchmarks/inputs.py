@@ -1,39 +1,15 @@
-"""Timing and peak memory, and slides to measure on."""
+"""Slides and bags to measure on."""
 
-import os
-import subprocess
-import time
 from dataclasses import replace
 
 import numpy as np
 import tifffile
+import torch
 from PIL import Image
 
 from slidebag.datasets.synthetic import draw_slide
 from slidebag.plan.roster import roster
 from slidebag.plan.specs import Synthetic
-
-
-def seconds(work, repeats=3, clock=time.perf_counter):
-    """The best of a few."""
-    times = []
-    for _ in range(repeats):
-        start = clock()
-        work()
-        times.append(clock() - start)
-    return min(times)
-
-
-def process(*command, **options):
-    """A command's wall time, peak memory in GB, and output."""
-    start = time.perf_counter()
-    child = subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
-    )
-    output = child.stdout.read()
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, output
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, output
 
 
 def write_slide(path, image, mpp, tile, factors, compression="jpeg", aperio=False):
@@ -69,3 +45,15 @@ def synthetic_slides(folder):
         write_slide(folder / "synthetic_stored_20x.tif", image, 0.25, 512, (1, 2, 4, 8, 16, 32)),
         write_slide(folder / "synthetic_only_40x.svs", image, 0.25, 240, (1, 4, 16), aperio=True),
     ]
+
+
+def write_bags(folder, **counts):
+    """Random bags of 3,750 x 1,024, so many for each part of the split, and their sample sheet."""
+    folder.mkdir()
+    rng, rows = np.random.default_rng(0), ["path,label,split"]
+    for part, count in counts.items():
+        for number in range(count):
+            torch.save(torch.from_numpy(rng.random((3750, 1024), np.float32)), folder / f"{part}{number:03}.pt")
+            rows.append(f"{part}{number:03}.pt,{'ab'[number % 2]},{part}")
+    (folder / "samples.csv").write_text("\n".join(rows))
+    return folder

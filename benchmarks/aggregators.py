@@ -1,0 +1,40 @@
+"""aggregators.py FOLDER times an epoch of each aggregator, and gives its share of the arithmetic limit."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from timing import seconds
+from torch.utils.flop_counter import FlopCounterMode
+
+from slidebag.devices import lease
+from slidebag.mil.bags import Bags
+from slidebag.mil.optimizers import build_optimizer
+from slidebag.mil.registry import AGGREGATORS, build_aggregator
+from slidebag.mil.training import train_epoch
+from slidebag.plan.recipes import head_and_training
+
+
+def epoch_of(model, training, arrays, device):
+    optimizer, bags = build_optimizer(model.parameter_groups(), training), Bags(arrays.__getitem__, device, 1 << 40)
+    return lambda: train_epoch(model, optimizer, bags, [(number, number % 2) for number in range(len(arrays))])
+
+
+def time_and_share(name, arrays, limit, device):
+    head, training = head_and_training("baseline", {"aggregator": name})
+    epoch = epoch_of(build_aggregator(head, 1024, 2).to(device), training, arrays, device)
+    with FlopCounterMode(display=False) as counter:
+        epoch()
+    # Only matrix products count: torch takes a depthwise convolution's gradient for a dense one's.
+    operations = sum(count for op, count in counter.get_flop_counts()["Global"].items() if "mm" in str(op))
+    taken = seconds(epoch)
+    return taken, operations / limit / taken
+
+
+if __name__ == "__main__":
+    bags = [torch.load(path).numpy() for path in sorted(Path(sys.argv[1]).glob("*.pt"))]
+    with lease() as leased:
+        square = torch.rand(3072, 3072, device=leased)
+        peak = 2 * 3072**3 / seconds(lambda: (square @ square)[0, 0].item())
+        print(json.dumps({name: time_and_share(name, bags, peak, leased) for name in AGGREGATORS}))

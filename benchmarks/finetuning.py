@@ -1,0 +1,69 @@
+"""The stage-2 benchmarks, each in a process of its own so that its peak memory is its own."""
+
+import sys
+
+import numpy as np
+import plain
+import torch
+from aggregators import epoch_of
+from PIL import Image
+from timing import seconds
+
+from slidebag.devices import lease
+from slidebag.features.encoder import Encoder
+from slidebag.features.weights import fetch_weights
+from slidebag.mil.registry import build_aggregator
+from slidebag.models.assembly import activation_budget
+from slidebag.plan.recipes import head_and_training
+from slidebag.plan.specs import Weights
+from slidebag.vib.end_to_end import EndToEnd
+
+RNG = np.random.default_rng(0)
+CPU = torch.device("cpu")
+
+
+def stage_2(arrays, device):
+    head, training = head_and_training("finetune", {})
+    encoder = Encoder(*fetch_weights(Weights(name="resnet50_trunc"), None)).unfreeze(1).optimized(device)
+    model = EndToEnd(encoder, build_aggregator(head, 1024, 2).to(device), 1e-5, activation_budget(device))
+    return epoch_of(model, training, arrays, CPU)
+
+
+def pixel_bags(slides, tiles):
+    return [RNG.integers(0, 256, (tiles, 224, 224, 3), np.uint8) for _ in range(slides)]
+
+
+def finetuning(device):
+    print(seconds(stage_2(pixel_bags(2, 64), device), 2))
+
+
+def large_step(device):
+    loss = stage_2(pixel_bags(1, 2048), device)()
+    on_gpu = f", with {torch.cuda.max_memory_allocated() / 1e9:.2f} GB on the GPU" if device.type == "cuda" else ""
+    print(f"The loss is {loss:.3f}{on_gpu}.")
+
+
+def plain_finetuning():
+    arrays, device = pixel_bags(2, 64), "cuda" if torch.cuda.is_available() else "cpu"
+    encoder = plain.resnet50_trunc().requires_grad_(False).to(device)
+    head = build_aggregator(head_and_training("finetune", {})[0], 1024, 2).to(device)
+    optimizer = torch.optim.AdamW([*encoder.layer3.requires_grad_().parameters(), *head.parameters()], 1e-5)
+
+    def theirs():
+        for number, tiles in enumerate(arrays):
+            images = torch.stack([plain.AUGMENT(Image.fromarray(tile)) for tile in tiles]).to(device)
+            loss = head.criterion(head(encoder(images)).logits, torch.tensor(number % 2, device=device))
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            loss.item()
+
+    print(seconds(theirs, 2))
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "plain_finetuning":  # without slidebag's settings for the process
+        plain_finetuning()
+    else:
+        with lease() as leased:
+            {"finetuning": finetuning, "large_step": large_step}[sys.argv[1]](leased)
