@@ -32,13 +32,8 @@ def prune_results(configs: list[Path], delete: bool, skip_missing: bool) -> None
         for path in [path for files in groups.values() for path in files] if delete else []:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     total = f"{sum(sizes.values()) / 1e6:,.1f} MB"
-    print(
-        "Nothing to prune."
-        if not groups
-        else f"Deleted {total}."
-        if delete
-        else f"{total} in all. Add --delete to delete it."
-    )
+    outcome = f"Deleted {total}." if delete else f"{total} in all. Add --delete to delete it."
+    print(outcome if groups else "Nothing to prune.")
 
 
 def _reached(config: Path, skip_missing: bool) -> set[Path]:

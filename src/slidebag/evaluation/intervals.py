@@ -47,9 +47,7 @@ def resample(result: CellResult, center: str | None = None) -> Resampled:
 
 def summarize(values: Resampled) -> dict[str, float]:
     """The mean and standard deviation over runs, and the percentile interval of that mean over patients."""
-    with warnings.catch_warnings(
-        action="ignore", category=RuntimeWarning
-    ):  # NaN is the answer where nothing is defined
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # NaN stands for what is undefined
         low, high = np.nanquantile(np.nanmean(values.resampled, axis=0), [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
         columns = {"": np.nanmean(values.observed, axis=0), "_sd": np.nanstd(values.observed, axis=0, ddof=1)}
     columns |= {"_low": low, "_high": high}

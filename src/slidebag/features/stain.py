@@ -36,9 +36,8 @@ class StainMap:
 
     def __call__(self, images: Tensor) -> Tensor:
         space, inverse, matrix = map(torch.from_numpy, (self.space, np.linalg.inv(self.space), self.matrix))
-        logs = mix(mix(images.float() + 1, space).log_(), matrix) + torch.from_numpy(self.offset).to(
-            images.device
-        ).float().view(3, 1, 1)
+        offset = torch.from_numpy(self.offset).float().to(images.device).view(3, 1, 1)
+        logs = mix(mix(images.float() + 1, space).log_(), matrix) + offset
         return (mix(logs.clamp_max_(10).exp_(), inverse) - 1).clamp_(0, 255)
 
 

@@ -53,8 +53,6 @@ class PositionLayer(nn.Module):
 
     def forward(self, tokens: Tensor, side: int) -> Tensor:
         kernel = self.large.weight + F.pad(self.medium.weight, [1] * 4) + F.pad(self.small.weight, [2] * 4)
-        bias = torch.stack([conv.bias for conv in (self.large, self.medium, self.small) if conv.bias is not None]).sum(
-            0
-        )
+        bias = torch.stack([conv.get_parameter("bias") for conv in self.children()]).sum(0)
         grid = tokens.reshape(1, side, side, -1).permute(0, 3, 1, 2)
         return tokens + F.conv2d(grid, kernel, bias, padding=3, groups=len(kernel)).permute(0, 2, 3, 1).flatten(0, 2)

@@ -15,22 +15,9 @@ from slidebag.plan.sheets import SheetRow, clean, folded, read_sheet
 from slidebag.plan.specs import digest
 
 SLIDE_SUFFIXES = (
-    ".ome.tiff",
-    ".ome.tif",
-    ".tiff",
-    ".tif",
-    ".svs",
-    ".ndpi",
-    ".mrxs",
-    ".scn",
-    ".bif",
-    ".vms",
-    ".vmu",
-    ".svslide",
-    ".czi",
-    ".dcm",
-    ".dicom",
-)
+    ".ome.tiff", ".ome.tif", ".tiff", ".tif", ".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide",
+    ".czi", ".dcm", ".dicom",
+)  # fmt: skip
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".csv")
 MOST_PROBLEMS = 50
 TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}(?=-)")

@@ -138,10 +138,8 @@ class CellPlanner:
             training |= trained.jobs
             notes += trained.cohort.notes + tested.source.notes
         jobs = [self.graph.predicted(each, training, tested.source, tested.groups) for tested, each in wanted.items()]
-        jobs = with_ancestors(
-            jobs, steps=("predict", "train", "finetune", "dictionary", "draw")
-        )  # all that outputs read
-        return TableOrder(name=name, title=title, notes=list(dict.fromkeys(notes)), cells=cells), jobs
+        read_by_outputs = with_ancestors(jobs, steps=("predict", "train", "finetune", "dictionary", "draw"))
+        return TableOrder(name=name, title=title, notes=list(dict.fromkeys(notes)), cells=cells), read_by_outputs
 
     def _cell(
         self,

@@ -111,14 +111,7 @@ def tsne(order: TableOrder) -> Figure:
     for ax, (title, groups) in zip(axes, groupings.items(), strict=True):
         for number, group in enumerate(names := np.unique(groups)):
             x, y = points[groups == group].T
-            ax.scatter(
-                x,
-                y,
-                s=14,
-                c=colour(number),
-                marker=MARKERS[number % len(MARKERS)],
-                label=str(group),
-            )
+            ax.scatter(x, y, s=14, c=colour(number), marker=MARKERS[number % len(MARKERS)], label=str(group))
         ax.scatter(
             stars[:, 0], stars[:, 1], s=110, c="none", marker="*", edgecolors="black", linewidths=0.8, label="prototype"
         )

@@ -50,14 +50,8 @@ def training_and_confusion(result: CellResult) -> Figure:
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
     matrix.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts) if len(classes) <= 10 else ():
-        matrix.text(
-            column,
-            row,
-            f"{count:.1f}",
-            ha="center",
-            va="center",
-            color="white" if shares[row, column] > 0.6 else "black",
-        )
+        ink = "white" if shares[row, column] > 0.6 else "black"
+        matrix.text(column, row, f"{count:.1f}", ha="center", va="center", color=ink)
     matrix.set_xticks(range(len(classes)), classes, rotation=30, ha="right")
     matrix.set_yticks(range(len(classes)), classes)
     matrix.set(xlabel="Predicted", ylabel="Label", title="Test slides, mean over seeds")

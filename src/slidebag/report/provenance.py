@@ -5,6 +5,7 @@ import platform
 import shutil
 import subprocess
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from slidebag.plan.paths import workflow_root
@@ -20,7 +21,8 @@ def provenance() -> dict[str, str]:
         "slidebag commit": own or "not recorded in this install",
         "project commit": _commit(Path.cwd()) or "not in git",
     }
-    return {"Python": platform.python_version()} | {name: metadata.version(name) for name in PACKAGES} | commits
+    names = [*PACKAGES, *filter(find_spec, ["openvino"])]
+    return {"Python": platform.python_version()} | {name: metadata.version(name) for name in names} | commits
 
 
 def _commit(folder: Path) -> str:

@@ -34,9 +34,9 @@ class Section:
 
 def write_table(order: TableOrder, summary: Summary) -> None:
     parts, note = sections(order, summary.cells, summary.centers), " ".join(order.notes)
-    _write_csv(predictions_path(order.name), summary.predictions, note)
-    _write_csv(centers_path(order.name), summary.centers, note)
-    _write_csv(TABLES / f"{order.name}.csv", summary.cells, note, "%.6g")
+    _write_frame(predictions_path(order.name), summary.predictions, note)
+    _write_frame(centers_path(order.name), summary.centers, note)
+    _write_frame(TABLES / f"{order.name}.csv", summary.cells, note, "%.6g")
     write_text(TABLES / f"{order.name}.md", "\n".join(_markdown(part, first=part is parts[0]) for part in parts))
     write_json(sections_path(order.name), [vars(part) for part in parts])
     write_text(TABLES / f"{order.name}.tex", _latex(parts[0]))
@@ -101,7 +101,7 @@ def _number(value: float, missing: str = "N/A") -> str:
     return missing if pd.isna(value) else f"{value:.3f}"
 
 
-def _write_csv(path: Path, frame: pd.DataFrame, note: str, numbers: str = "%.9g") -> None:
+def _write_frame(path: Path, frame: pd.DataFrame, note: str, numbers: str = "%.9g") -> None:
     if frame.empty:
         path.unlink(missing_ok=True)
         return

@@ -65,9 +65,6 @@ def finish(
         scores = model.aggregator.probabilities(logits)[:, 1].cpu().numpy()
         threshold = youden_threshold(np.array([label for _, label in val]), scores)
     if not history.diverged and train:
-        embeddings = (
-            torch.stack([output.embedding for output in evaluate(model, bags, [path for path, _ in train])])
-            .cpu()
-            .numpy()
-        )
+        outputs = evaluate(model, bags, [path for path, _ in train])
+        embeddings = torch.stack([output.embedding for output in outputs]).cpu().numpy()
     save_run(run, model, history, embeddings, width=width, threshold=threshold)
