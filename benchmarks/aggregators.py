@@ -28,7 +28,7 @@ def time_and_share(name, arrays, limit, device):
         epoch()
     # Only matrix products count: torch takes a depthwise convolution's gradient for a dense one's.
     operations = sum(count for op, count in counter.get_flop_counts()["Global"].items() if "mm" in str(op))
-    taken = seconds(epoch)
+    taken = seconds(epoch, 5)
     return taken, operations / limit / taken
 
 
@@ -36,5 +36,5 @@ if __name__ == "__main__":
     bags = [torch.load(path).numpy() for path in sorted(Path(sys.argv[1]).glob("*.pt"))]
     with lease() as leased:
         square = torch.rand(3072, 3072, device=leased)
-        peak = 2 * 3072**3 / seconds(lambda: (square @ square)[0, 0].item())
+        peak = 2 * 3072**3 / seconds(lambda: (square @ square)[0, 0].item(), 5)
         print(json.dumps({name: time_and_share(name, bags, peak, leased) for name in AGGREGATORS}))

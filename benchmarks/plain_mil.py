@@ -148,7 +148,7 @@ def epoch_of(model, files):
 
 def time_epochs(models, folder):
     files = sorted(Path(folder).glob("*.pt"))
-    print(json.dumps({name: seconds(epoch_of(build(), files)) for name, build in models.items()}))
+    print(json.dumps({name: seconds(epoch_of(build(), files), 5) for name, build in models.items()}))
 
 
 def whole_run(folder, epochs):

@@ -1,9 +1,18 @@
 """Timing and peak memory."""
 
 import json
-import os
 import subprocess
+import sys
 import time
+
+# A child's peak memory starts at its parent's, so a small process stands between the two.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:])
+print("", time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, end="")
+sys.exit(status)
+"""
 
 
 def seconds(work, repeats=3, clock=time.perf_counter):
@@ -18,14 +27,11 @@ def seconds(work, repeats=3, clock=time.perf_counter):
 
 def process(*command, **options):
     """A command's wall time, peak memory in GB, and output."""
-    start = time.perf_counter()
-    child = subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
-    )
-    output = child.stdout.read()
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, output
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, output
+    arguments = [sys.executable, "-c", MEASURE, *map(str, command)]
+    done = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    assert done.returncode == 0, done.stdout
+    output, taken, kilobytes = done.stdout.rsplit(" ", 2)
+    return float(taken), int(kilobytes) * 1024 / 1e9, output
 
 
 def answer(*command):

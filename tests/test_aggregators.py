@@ -42,13 +42,13 @@ def test_contract(settings, method, classes, tiles):
     model = make(16, classes, method, width=16, attention_width=8, landmarks=4, **settings)
     aggregator, bag, label = model.aggregator, torch.randn(tiles, 16), torch.tensor(classes - 1)
     output = model(bag, label)
-    assert (output.logits.shape, output.scores.shape) == ((classes,), (tiles,))
     assert output.embedding.shape == (classes if settings["aggregator"] == "dsmil" else 1, 16)
     sum(output.losses.values(), aggregator.criterion(output.logits, label)).backward()
     for name, parameter in model.named_parameters():
         assert (tiles == 1 and "instance_heads" in name) or parameter.grad.isfinite().all(), name
     first, second = model.eval()(bag), model(bag)
     assert torch.equal(first.logits, second.logits)
+    assert (output.logits.shape, first.scores.shape) == ((classes,), (tiles,))
     assert first.scores.isfinite().all()
     assert not first.losses
     assert aggregator.probabilities(first.logits).sum().item() == pytest.approx(1)
@@ -174,5 +174,5 @@ def test_a_narrow_bag_of_200_000_tiles(aggregator):
     output = model(bag, torch.tensor(1))
     sum(output.losses.values(), output.logits.sum()).backward()
     assert output.logits.isfinite().all()
-    assert output.scores.shape == (200_000,)
+    assert model.eval()(bag).scores.shape == (200_000,)
     assert len(model.select(bag, 512)) == 512

@@ -23,6 +23,8 @@ class Pooling(Aggregator):
         tiles = self.embed(bag)
         pooled = tiles.mean(0, keepdim=True) if self.head.aggregator == "mean" else tiles.amax(0, keepdim=True)
         logits = self.classifier(pooled)
+        if label is not None:  # scoring the tiles would take as long as all the rest
+            return Output(logits, pooled, logits.new_empty(0))
         weights = self.classifier.linear.weight.detach()[:, : tiles.shape[1]]
         direction = weights.index_select(0, logits.argmax(0, keepdim=True))[0] - weights.mean(0)
         return Output(logits, pooled, tiles.detach() @ direction)
