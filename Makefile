@@ -17,7 +17,7 @@ lint: .venv/.dev
 	$(BIN)/snakefmt --check Snakefile workflow/rules
 	$(BIN)/snakemake --lint --directory "$$(mktemp -d)"
 
-# On two synthetic slides, or on your own with SLIDES="a.svs b.tif".
+# On two synthetic slides, or on your own with SLIDES="a.svs b.tif". Options of benchmarks/run.py may follow them.
 bench: .venv/.dev
 	$(BIN)/python benchmarks/run.py $(SLIDES)
 
