@@ -4,7 +4,7 @@ include: tables
 
 cohorts:
   synthetic_detection:
-    synthetic: {task: detection, slides: 64}
+    synthetic: {task: detection, slides: 56}
     tiles: {mpp: 1.0, size: 64}
   synthetic_subtyping:
     synthetic: {task: subtyping, slides: 48}
@@ -21,7 +21,7 @@ cohorts:
 experiments:
   baseline: {cohort: synthetic_detection, seeds: 2, epochs: 10, lr: 5.0e-4, landmarks: 8}
   stage1: {top_k: 4}
-  stage2: {epochs: 2, lr: 5.0e-4}
+  stage2: {epochs: 1, lr: 5.0e-4}
   ibmil_baseline: {cohort: synthetic_detection, seeds: 2, epochs: 8, lr: 1.0e-3, landmarks: 8}
 
 test_sets:
