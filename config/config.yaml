@@ -17,7 +17,7 @@ cohorts:
     tiles: {mpp: 1.0, size: 64}
 
 # A few hundred steps in all, so the learning rates are higher than the papers'. That is still too few for stages 1
-# and 2, which stay near chance: the demo shows the workflow, and docs/results.md what the methods do.
+# and 2 to learn reliably: the demo shows the workflow, and docs/results.md what the methods do.
 experiments:
   baseline: {cohort: synthetic_detection, seeds: 2, epochs: 10, lr: 5.0e-4, landmarks: 8}
   stage1: {top_k: 4}
