@@ -42,6 +42,7 @@ def test_contract(settings, method, classes, tiles):
     model = make(16, classes, method, width=16, attention_width=8, landmarks=4, **settings)
     aggregator, bag, label = model.aggregator, torch.randn(tiles, 16), torch.tensor(classes - 1)
     output = model(bag, label)
+    assert output.scores.shape == (0 if settings["aggregator"] in ("mean", "max") else tiles,)
     assert output.embedding.shape == (classes if settings["aggregator"] == "dsmil" else 1, 16)
     sum(output.losses.values(), aggregator.criterion(output.logits, label)).backward()
     for name, parameter in model.named_parameters():

@@ -14,11 +14,13 @@ from slidebag.features.tiles import TileReader
 CALIBRATION_SHARE, CALIBRATION_TILES = 0.01, (8, 64)  # of a slide's tiles; at least and at most
 LEAST_INT8_COSINE = 0.98
 NON_FINITE_REMEDY = "Check the encoder's weights, or use the precision fp32."
+Forward = Callable[[Tensor], Tensor]
 
 
+@torch.inference_mode()
 def engine_for(reader: TileReader, encoder: Encoder) -> Callable[[np.ndarray, Tensor], np.ndarray]:
     """A function from one of the reader's batches to its (B, D) features."""
-    compiled = _compiled(reader, encoder)
+    compiled = _in_int8(reader, encoder) if encoder.precision == "int8" else _in_fp32(reader, encoder)
 
     @torch.inference_mode()
     def encode(indices: np.ndarray, tiles: Tensor) -> np.ndarray:
@@ -37,28 +39,41 @@ def _transformed(reader: TileReader, encoder: Encoder, indices: np.ndarray, tile
         yield reader.transform(indices[start : start + step], tiles[start : start + step])
 
 
-@torch.inference_mode()
-def _compiled(reader: TileReader, encoder: Encoder) -> Callable[[Tensor], Tensor] | None:
-    """int8 is calibrated for each slide anew, so that no other slide affects its features."""
-    int8, size, path = encoder.precision == "int8", reader.grid.size, reader.slide.path
-    if not int8 and (size in encoder.compiled or encoder.device.type != "cpu" or encoder.compiling_obstacle()):
-        return encoder.compiled.get(size)
-    from slidebag.features.compiled import Compiled, calibrate
-
-    count = np.clip(round(CALIBRATION_SHARE * len(reader.grid.coords)), *CALIBRATION_TILES) if int8 else 1
-    sample = [part for each in reader.batches(reader.spread(count), 1) for part in _transformed(reader, encoder, *each)]
-    if not sample:
-        return None
-    expected, ceilings = calibrate(encoder, sample)
-    refuse_non_finite(expected.numpy(), path, NON_FINITE_REMEDY)  # OpenVINO's ReLU turns NaN into 0
-    compiled = Compiled(encoder, size, ceilings if int8 else {})
-    found = compiled(torch.cat(sample))
-    if not int8:
+def _in_fp32(reader: TileReader, encoder: Encoder) -> Forward | None:
+    """Compiled once for all slides. None leaves the work to torch."""
+    size = reader.grid.size
+    if size not in encoder.compiled and encoder.device.type == "cpu" and not encoder.compiling_obstacle():
+        if not (sample := _sample(reader, encoder, 1)):
+            return None
+        compiled, found, expected = _trial(reader, encoder, sample)
         encoder.compiled[size] = compiled if (found - expected).norm() <= 1e-4 * expected.norm() else None
-        return encoder.compiled[size]
+    return encoder.compiled.get(size)
+
+
+def _in_int8(reader: TileReader, encoder: Encoder) -> Forward | None:
+    """Calibrated for each slide anew, so that no other slide affects its features."""
+    count = np.clip(round(CALIBRATION_SHARE * len(reader.grid.coords)), *CALIBRATION_TILES)
+    if not (sample := _sample(reader, encoder, count)):
+        return None
+    compiled, found, expected = _trial(reader, encoder, sample)
     if not (cosine := torch.cosine_similarity(found, expected).mean()) >= LEAST_INT8_COSINE:
         raise SlidebagError(
-            f"{path}: int8 changes the features of '{encoder.about['name']}' too much (cosine {cosine:.3f}, under "
-            f"{LEAST_INT8_COSINE}). Use the precision mixed."
+            f"{reader.slide.path}: int8 changes the features of '{encoder.about['name']}' too much (cosine "
+            f"{cosine:.3f}, under {LEAST_INT8_COSINE}). Use the precision mixed."
         )
     return compiled
+
+
+def _sample(reader: TileReader, encoder: Encoder, count: int) -> list[Tensor]:
+    """Empty if none of those tiles can be decoded."""
+    return [part for each in reader.batches(reader.spread(count), 1) for part in _transformed(reader, encoder, *each)]
+
+
+def _trial(reader: TileReader, encoder: Encoder, sample: list[Tensor]) -> tuple[Forward, Tensor, Tensor]:
+    """The encoder in OpenVINO, its features of the sample, and torch's."""
+    from slidebag.features.compiled import Compiled, calibrate
+
+    expected, ceilings = calibrate(encoder, sample)
+    refuse_non_finite(expected.numpy(), reader.slide.path, NON_FINITE_REMEDY)  # OpenVINO's ReLU turns NaN into 0
+    compiled = Compiled(encoder, reader.grid.size, ceilings if encoder.precision == "int8" else {})
+    return compiled, compiled(torch.cat(sample)), expected

@@ -25,8 +25,8 @@ class DSMIL(Aggregator):
 
     def forward(self, bag: Tensor, label: Tensor | None = None) -> Output:
         with torch.no_grad():  # only the critical tiles get a gradient, so only they are scored again with one
-            critical = (self.instance.weight @ bag.T).argmax(1)
-        critical = bag[critical]
+            rows = (self.instance.weight @ bag.T).argmax(1)
+        critical = bag[rows]
         top_logits = self.instance(critical).diagonal()
         # ⟨W x_i + b, q⟩ = ⟨x_i, Wᵀq⟩ + a constant that the softmax ignores, so only C queries are ever computed.
         queries = self.query(critical)

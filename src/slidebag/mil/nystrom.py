@@ -29,7 +29,7 @@ class NystromAttention(nn.Module):
         return self.to_out(mixed.transpose(0, 1).flatten(1)[-len(tokens) :])
 
     def leading(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The first token's output, (1, W), and its mean attention, (N,), at a third of the cost of all outputs.
+        """The first token's output, (1, W), and its mean attention, (N,), without computing the other outputs.
 
         That output is one weighted sum of V for each head, so the tokens are summed first and projected afterwards.
         """
