@@ -9,7 +9,7 @@ from slidebag.datasets.tcga import tcga
 from slidebag.datasets.transfer import download_all
 from slidebag.errors import SlidebagError, listing
 from slidebag.files import csv_text, write_text
-from slidebag.plan.samples import stem
+from slidebag.plan.slide_files import stem
 
 MARKER = ".slidebag-download"  # tells an interrupted download of ours from somebody's existing copy
 

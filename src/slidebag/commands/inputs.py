@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from slidebag.errors import SlidebagError, listing, raise_all
-from slidebag.plan.samples import SLIDE_SUFFIXES, stem
+from slidebag.plan.slide_files import SLIDE_SUFFIXES, stem
 
 
 def named_slides(given: list[Path], suffixes: tuple[str, ...] = SLIDE_SUFFIXES) -> dict[str, Path]:

@@ -7,7 +7,7 @@ from slidebag.devices import lease
 from slidebag.errors import SlidebagError
 from slidebag.files import atomic, spreadsheet_text, write_csv, write_json
 from slidebag.models.predictor import Model, SlidePrediction
-from slidebag.plan.samples import FEATURE_SUFFIXES, SLIDE_SUFFIXES
+from slidebag.plan.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES
 from slidebag.progress import Advance, for_each
 from slidebag.report.heatmaps import geojson, heatmap, top_tiles
 from slidebag.slides.slide import open_slide

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from slidebag.files import read_json, write_json
 from slidebag.plan.paths import FINGERPRINTS
+from slidebag.plan.slide_files import slide_parts
 from slidebag.plan.specs import digest
 
 BLOCKS, BLOCK = 16, 16_384
@@ -23,11 +24,6 @@ def fingerprint(path: Path, whole: bool = False) -> str:
             file.seek(block * (size - BLOCK) // (BLOCKS - 1))
             hasher.update(file.read(BLOCK))
     return hasher.hexdigest()[:16]
-
-
-def slide_parts(path: Path) -> list[Path]:
-    """A MIRAX slide keeps its pixels in a folder beside the file."""
-    return [path, *sorted(path.with_suffix("").glob("*.dat"))] if path.suffix.lower() == ".mrxs" else [path]
 
 
 def slide_fingerprint(path: Path, of_file: Callable[[Path], str] = fingerprint) -> str:

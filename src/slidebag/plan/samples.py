@@ -10,15 +10,11 @@ from pathlib import Path
 
 from slidebag.errors import SlidebagError, listing, raise_all, unknown
 from slidebag.plan.config import CohortConfig
-from slidebag.plan.fingerprints import Fingerprints, slide_fingerprint, slide_parts
+from slidebag.plan.fingerprints import Fingerprints, slide_fingerprint
 from slidebag.plan.sheets import SheetRow, clean, folded, read_sheet
+from slidebag.plan.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES, slide_parts, stem
 from slidebag.plan.specs import digest
 
-SLIDE_SUFFIXES = (
-    ".ome.tiff", ".ome.tif", ".tiff", ".tif", ".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide",
-    ".czi", ".dcm", ".dicom",
-)  # fmt: skip
-FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".csv")
 MOST_PROBLEMS = 50
 TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}(?=-)")
 
@@ -38,12 +34,6 @@ class Sample:
     mpp: float | None = None
     annotation: Path | None = None
     tissue: Path | None = None
-
-
-def stem(name: str) -> str:
-    """A file's name without a known extension: the dots in `a.1` and in TCGA's names stay."""
-    suffix = next((suffix for suffix in SLIDE_SUFFIXES + FEATURE_SUFFIXES if name.lower().endswith(suffix)), "")
-    return name[: len(name) - len(suffix)]
 
 
 def read_samples(config: CohortConfig, fingerprints: Fingerprints) -> tuple[list[Sample], dict[str, str], list[str]]:

@@ -7,8 +7,9 @@ from pathlib import Path
 from slidebag.errors import SlidebagError, listing, raise_all, unknown
 from slidebag.files import read_json, write_json
 from slidebag.plan.config import CohortConfig
-from slidebag.plan.samples import Sample, stem
+from slidebag.plan.samples import Sample
 from slidebag.plan.sheets import folded, read_sheet
+from slidebag.plan.slide_files import stem
 from slidebag.plan.specs import digest
 
 DEFAULT_FOLDS = 5
