@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import tifffile
 import yaml
@@ -15,6 +16,7 @@ from slidebag.errors import raise_all
 from slidebag.plan.config import load_config
 from slidebag.plan.outputs import output_files
 from slidebag.plan.plan import Plan
+from slidebag.plan.yaml_files import read_yaml
 from slidebag.steps.runner import Allocation, step_of
 
 ROOT = Path(__file__).parents[1]
@@ -54,6 +56,31 @@ def write_sheet(path, rows):
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
         writer.writerows(rows)
+
+
+def write_bags(count, folder="bags", signal=1.0, seed=0, shape=(6, 8)):
+    """Imported features whose mean carries the label, and their rows for a sample sheet."""
+    rng = np.random.default_rng(seed)
+    Path(folder).mkdir(exist_ok=True)
+    for number in range(count):
+        with h5py.File(Path(folder, f"s{number:03}.h5"), "w") as file:
+            file["features"] = (rng.normal(size=shape) + signal * (number % 2 - 0.5) / 3).astype("f4")
+    return [{"slide_id": f"s{number:03}", "label": ("normal", "tumor")[number % 2]} for number in range(count)]
+
+
+def bag_config(tables=None, **cohort):
+    config = {
+        "cohorts": {"own": {"samples": "samples.csv", "features": "bags"} | cohort},
+        "experiments": {"base": {"cohort": "own", "aggregator": "mean", "seeds": 2, "epochs": 2, "lr": 0.02}},
+    }
+    return config | {"tables": {"main": tables or {"rows": ["base"]}}, "targets": ["main"]}
+
+
+def checked(config):
+    """The plan of a config, given as text or as data, that `slidebag check` accepts."""
+    Path("config.yaml").write_text(config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False))
+    cli("check")
+    return planned(read_yaml(Path("config.yaml")))
 
 
 def small_config(weights, **tables):

@@ -42,14 +42,15 @@ def test_contract(settings, method, classes, tiles):
     model = make(16, classes, method, width=16, attention_width=8, landmarks=4, **settings)
     aggregator, bag, label = model.aggregator, torch.randn(tiles, 16), torch.tensor(classes - 1)
     output = model(bag, label)
-    assert output.scores.shape == (0 if settings["aggregator"] in ("mean", "max") else tiles,)
+    shape = (classes, tiles) if settings["aggregator"] in ("mean", "max", "dsmil") else (tiles,)
+    assert output.scores.shape == ((0,) if settings["aggregator"] in ("mean", "max") else shape)
     assert output.embedding.shape == (classes if settings["aggregator"] == "dsmil" else 1, 16)
     sum(output.losses.values(), aggregator.criterion(output.logits, label)).backward()
     for name, parameter in model.named_parameters():
         assert (tiles == 1 and "instance_heads" in name) or parameter.grad.isfinite().all(), name
     first, second = model.eval()(bag), model(bag)
     assert torch.equal(first.logits, second.logits)
-    assert (output.logits.shape, first.scores.shape) == ((classes,), (tiles,))
+    assert (output.logits.shape, first.scores.shape) == ((classes,), shape)
     assert first.scores.isfinite().all()
     assert not first.losses
     assert aggregator.probabilities(first.logits).sum().item() == pytest.approx(1)
@@ -175,5 +176,5 @@ def test_a_narrow_bag_of_200_000_tiles(aggregator):
     output = model(bag, torch.tensor(1))
     sum(output.losses.values(), output.logits.sum()).backward()
     assert output.logits.isfinite().all()
-    assert model.eval()(bag).scores.shape == (200_000,)
+    assert model.eval()(bag).scores.shape[-1] == 200_000
     assert len(model.select(bag, 512)) == 512

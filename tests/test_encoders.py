@@ -154,7 +154,7 @@ def test_undecodable_tiles_are_counted_until_there_are_too_many(encode):
         assert [256, 128] not in file["coords"][:].tolist()
     damage_tile(path, 8)
     with pytest.raises(SlidebagError, match="2 of its 25 tiles"):
-        encode(path)
+        encode(path, "--overwrite")
 
 
 def test_encode_finishes_good_slides_skips_done_ones_and_overwrites_nothing(encode):

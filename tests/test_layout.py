@@ -5,8 +5,8 @@ from graphlib import TopologicalSorter
 
 from helpers import ROOT
 
-LAYERS = "errors startup files concurrency progress devices plan slides features mil vib ibmil evaluation models report"
-LAYERS += " datasets steps commands cli __main__ __init__"
+LAYERS = "errors dataset_names startup files concurrency progress devices plan slides features mil vib ibmil"
+LAYERS += " evaluation models report datasets steps commands cli __main__ __init__"
 
 
 def imports():

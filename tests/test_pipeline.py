@@ -33,7 +33,6 @@ from sklearn.metrics import roc_auc_score
 import slidebag
 from slidebag import SlidebagError
 from slidebag.errors import explain
-from slidebag.files import load_about
 from slidebag.plan.specs import Tiling
 from slidebag.report.heatmaps import COLOURMAP, OPACITY, geojson, heatmap
 from slidebag.slides.grid import lay_tiles
@@ -97,9 +96,10 @@ def test_permuting_test_labels_changes_no_checkpoint_or_threshold(finished, here
     )
     build(everything(small_weights) | {"targets": ["main"]})
     files = stored("runs", "dictionaries", "predictions")
-    assert len(files) == 22
+    assert len(files) == 32
     assert all(path.read_bytes() == (finished / path).read_bytes() for path in files)
-    assert all(0 < load_about(path)["threshold"] < 1 for path in stored("runs"))
+    calls = [pd.read_csv(folder / "results/predictions/main.csv").prediction for folder in (here, finished)]
+    assert calls[0].equals(calls[1])
     auc, original = (pd.read_csv(folder / "results/tables/main.csv").auc for folder in (here, finished))
     np.testing.assert_allclose(auc, 1 - original, atol=1e-5)
 
@@ -109,7 +109,7 @@ def test_a_diverged_run_is_shown_as_such_and_fails_nothing(project):
     build(project | {"targets": None})
     table = pd.read_csv("results/tables/main.csv")
     assert (table.runs.tolist(), table.auc.isna().sum()) == ([2, 2, 2, 0, 0, 2], 2)
-    assert "| stage3 | 8 | 0 (2 diverged) | N/A |" in Path("results/tables/main.md").read_text()
+    assert "| stage3 | 0 | 0 (2 diverged) | N/A |" in Path("results/tables/main.md").read_text()
     with pytest.raises(SlidebagError, match="every run diverged"):
         slidebag.load_model("results/models/stage3")
 
@@ -119,7 +119,7 @@ def test_ibmil_works_on_fine_tuned_features_and_augmentation_touches_only_traini
     project["experiments"]["augmented"] = {"from": "baseline", "augment": "mocov2"}
     before = stored()
     build(project | {"tables": {"main": {"rows": ["both", "augmented"]}}})
-    assert redone(before) == {"dictionaries": 2, "runs": 4, "predictions": 4, "features": 11}
+    assert redone(before) == {"dictionaries": 2, "runs": 4, "predictions": 8, "features": 11}
 
 
 @pytest.mark.parametrize("change", ["older slide", "mpp", "weights"])
@@ -142,7 +142,7 @@ def test_changed_inputs_redo_exactly_their_work(project, drawn, small_weights, c
         os.utime("weights.safetensors", ns=(dates.st_atime_ns, dates.st_mtime_ns))
     build(project)
     slides = {"features": 23} if change == "weights" else {"tiles": 1, "features": 1}
-    assert redone(before) == slides | {"runs": 2, "predictions": 2}
+    assert redone(before) == slides | {"runs": 2, "predictions": 4}  # of test and of validation slides
 
 
 def test_a_hub_name_stays_pinned_to_its_first_download(project):
@@ -206,7 +206,7 @@ def test_a_really_full_disk_stops_stage_2_cleanly_wherever_it_strikes(project, s
 
 
 def test_a_log_on_a_full_disk_gives_no_traceback(here):
-    script = "from slidebag.steps.runner import run_order; run_order('table', 'absent', [], '/dev/full')"
+    script = "from slidebag.steps.runner import run_order; run_order('table', 'a', 'absent', [], '/dev/full')"
     assert "Error: The disk is full" in command(sys.executable, "-c", script, ok=False)
 
 

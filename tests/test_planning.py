@@ -149,7 +149,7 @@ def test_the_demo_defines_every_table_and_figure_of_both_papers(here):
 
 def test_planning_imports_nothing_heavy(here):
     script = (
-        "import sys; from slidebag.plan.workflow import Workflow; Workflow({}, 'demo', True);"
+        "import sys; from slidebag.plan.workflow import Workflow; Workflow([], {}, True);"
         "print(sorted({'torch', 'pandas', 'sklearn', 'h5py', 'openslide'} & set(sys.modules)))"
     )
     assert command(sys.executable, "-c", script).strip() == "[]"

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from slidebag.dataset_names import DATASETS
 from slidebag.errors import exit_on_error
 from slidebag.startup import collect_garbage_rarely
 
@@ -19,13 +20,7 @@ app = typer.Typer(
 )
 
 
-class Dataset(StrEnum):
-    camelyon16 = "camelyon16"
-    camelyon17 = "camelyon17"
-    tcga_brca = "tcga_brca"
-    tcga_nsclc = "tcga_nsclc"
-
-
+Dataset = StrEnum("Dataset", list(DATASETS))  # type: ignore[misc]
 Slides = Annotated[list[Path], Argument(help="Slide files, or folders of them.", metavar="SLIDE...")]
 Out = Annotated[Path, Option(help="The folder to write to.")]
 SlideMpp = Annotated[float | None, Option(help="The slides' own µm per pixel, in place of what they record.")]

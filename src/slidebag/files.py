@@ -1,6 +1,7 @@
 """Writing files whole or not at all, and the container for weights, dictionaries and predictions."""
 
 import csv
+import hashlib
 import io
 import json
 import os
@@ -65,10 +66,12 @@ def read_json(path: Path) -> Any:
 
 
 def save_arrays(path: Path, arrays: Mapping[str, "np.ndarray"], about: Mapping[str, Any]) -> None:
-    """One safetensors file that holds the arrays and a JSON description of them."""
+    """One safetensors file that holds the arrays, their checksum and a JSON description of them."""
     from safetensors.numpy import save
 
-    metadata = {"slidebag": json.dumps({**about, "format": ARRAYS_FORMAT}, sort_keys=True)}
+    metadata = {
+        "slidebag": json.dumps({**about, "format": ARRAYS_FORMAT, "checksum": content_hash(arrays)}, sort_keys=True)
+    }
     write_bytes(path, save({name: array.copy(order="C") for name, array in arrays.items()}, metadata))
 
 
@@ -77,14 +80,14 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         with safe_open(path, framework="numpy") as file:
             yield file
-    except (SafetensorError, FileNotFoundError, KeyError, TypeError) as error:
+    except (SafetensorError, FileNotFoundError, KeyError, TypeError, ValueError) as error:
         raise SlidebagError(f"{path} is missing or damaged ({error}). Run the workflow again to rebuild it.") from error
 
 
 def load_about(path: Path) -> dict[str, Any]:
     with _opened(path) as file:
         about = json.loads(file.metadata()["slidebag"])
-    check_format(path, about["format"], ARRAYS_FORMAT)
+        check_format(path, about["format"], ARRAYS_FORMAT)
     return about
 
 
@@ -93,6 +96,19 @@ def load_arrays(path: Path, prefix: str = "") -> dict[str, "np.ndarray"]:
     with _opened(path) as file:
         names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
         return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+
+
+def content_hash(arrays: Mapping[str, "np.ndarray"]) -> str:
+    hasher = hashlib.sha256()
+    for name in sorted(arrays):
+        hasher.update(name.encode())
+        hasher.update(arrays[name].tobytes())
+    return hasher.hexdigest()
+
+
+def verify_arrays(path: Path) -> None:
+    if (checksum := load_about(path).get("checksum")) and checksum != content_hash(load_arrays(path)):
+        raise SlidebagError(f"{path} has changed since it was written. Delete it, and run the workflow again.")
 
 
 def check_format(path: Path, found: int, supported: int) -> None:

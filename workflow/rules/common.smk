@@ -2,7 +2,7 @@ from slidebag.plan.resources import gpu_driver_installed
 from slidebag.plan.workflow import Workflow
 
 # Without a config of the user's, this plans the demo.
-plan = Workflow(config, ", ".join(map(str, workflow.configfiles)) or "config", submitting=workflow.is_main_process)
+plan = Workflow(workflow.configfiles, workflow.config_settings.config, submitting=workflow.is_main_process)
 
 
 def gpus(wildcards):
@@ -11,13 +11,20 @@ def gpus(wildcards):
     return int(allowed and (workflow.non_local_exec or workflow.remote_exec or gpu_driver_installed()))
 
 
+def forced(rule, path):
+    """By the user. The DAG's own list also has the jobs that a kill interrupted, whose finished work must stay."""
+    asked = workflow.dag_settings
+    named = {*asked.forcerun, *(asked.targets if asked.forcetargets else ())}
+    return asked.forceall or not {rule, path}.isdisjoint(map(str, named))
+
+
 wildcard_constraints:
     job="[^/]+",
     name="[^/]+",
 
 
 onstart:
-    plan.on_start()
+    plan.on_start([str(path) for job in workflow.dag.needrun_jobs() for path in job.output], forced)
 
 
 onerror:

@@ -6,6 +6,7 @@ rule table:
         report("results/tables/{name}.csv", category="Tables"),
         "results/tables/{name}.md",
         "results/tables/{name}.tex",
+        "results/predictions/{name}.csv",
         "results/store/sections/{name}.json",
     log:
         "results/logs/table/{name}.log",

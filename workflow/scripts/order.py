@@ -1,3 +1,4 @@
 from slidebag.steps.runner import run_order
 
-run_order(snakemake.params.step, snakemake.params.order, list(snakemake.output), snakemake.log[0])
+kind = snakemake.params.step
+run_order(kind, snakemake.wildcards.get("name", kind), snakemake.params.order, list(snakemake.input), snakemake.log[0])

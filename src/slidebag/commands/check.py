@@ -3,18 +3,20 @@
 import shutil
 from collections import Counter
 from collections.abc import Iterator
+from math import prod
 from pathlib import Path
 
 from slidebag.concurrency import allocated_cores, read_ahead
 from slidebag.errors import SlidebagError, listing, raise_all
 from slidebag.plan.cohort import Cohort
-from slidebag.plan.config import load_config, read_yaml
+from slidebag.plan.config import load_config
 from slidebag.plan.graph import Graph
 from slidebag.plan.outputs import cohort_summary
 from slidebag.plan.plan import Plan
 from slidebag.plan.samples import Sample
 from slidebag.plan.specs import Weights
 from slidebag.plan.tasks import FeatureTask, WeightsTask
+from slidebag.plan.yaml_files import read_yaml
 from slidebag.progress import progress_bars
 from slidebag.slides.grid import lay_tiles
 from slidebag.slides.slide import open_slide
@@ -27,11 +29,12 @@ def check_project(path: Path) -> None:
     plan = Plan(load_config(read_yaml(path), str(path)), problems)
     problems += plan.expand(plan.targets)
     graph = plan.graph
-    tiles: dict[str, int] = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for cohort in graph.cohorts.values():
         _describe(graph, cohort)
         if not cohort.config.synthetic:
-            tiles |= _inspect(cohort, problems)
+            shapes |= _inspect(cohort, problems)
+    problems += _twins(graph, shapes)
     tasks = [job.task for job in graph.jobs.values()]
     specs = {task.weights.key: task.weights for task in tasks if isinstance(task, WeightsTask)}
     if not specs:  # a faulty cohort has no jobs, but its weights can be checked all the same
@@ -40,7 +43,7 @@ def check_project(path: Path) -> None:
     in_int8 = {each.weights.key for each in encoded if each.weights and each.precision == "int8"}
     widths = {key: _feature_width(spec, key in in_int8, graph, problems) for key, spec in specs.items()}
     needed = sum(
-        tiles.get(key, 0) * 4 * (widths[task.features.weights.key] if task.features.weights else 1)
+        prod(shapes.get(key, [0])) * 4 * (widths[task.features.weights.key] if task.features.weights else 1)
         for task in tasks
         if isinstance(task, FeatureTask)
         for key in graph.manifests[task.slides]
@@ -67,12 +70,15 @@ def _describe(graph: Graph, cohort: Cohort) -> None:
         print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
     for note in cohort.notes:
         print(f"  Note: {note}")
+    for reason in dict.fromkeys([] if cohort.problems else cohort.excluded.values()):
+        names = [name for name, own in cohort.excluded.items() if own == reason]
+        print(f"  Left out, {reason}: {listing(names, len(names))}")
 
 
-def _inspect(cohort: Cohort, problems: list[str]) -> dict[str, int]:
-    """Each slide's tile count, or each imported file's number of values."""
+def _inspect(cohort: Cohort, problems: list[str]) -> dict[str, tuple[int, ...]]:
+    """Each slide's tile count, or each imported file's shape."""
 
-    def inspect(sample: Sample) -> tuple[int, str] | SlidebagError:
+    def inspect(sample: Sample) -> tuple[tuple[int, ...], str] | SlidebagError:
         try:
             return _feature_file(sample) if cohort.config.features else _slide(sample, cohort)
         except SlidebagError as error:
@@ -92,25 +98,42 @@ def _inspect(cohort: Cohort, problems: list[str]) -> dict[str, int]:
     if cohort.config.features and len(kinds) > 1:
         problems.append(f"{cohort.config.features} mixes {listing(kinds)}. Extract all of them with one encoder.")
     if sizes and not cohort.config.features:
-        print(f"  {sum(sizes.values()):,} tiles, from {min(sizes.values()):,} to {max(sizes.values()):,} a slide")
+        counts = [shape[0] for shape in sizes.values()]
+        print(f"  {sum(counts):,} tiles, from {min(counts):,} to {max(counts):,} a slide")
     return sizes
 
 
-def _slide(sample: Sample, cohort: Cohort) -> tuple[int, str]:
+def _slide(sample: Sample, cohort: Cohort) -> tuple[tuple[int, ...], str]:
     with open_slide(sample.path, sample.mpp) as slide:
         grid = lay_tiles(slide, cohort.config.tiles, sample.tissue)
         if sample.annotation:
             from slidebag.slides.annotations import read_outline
 
             read_outline(sample.annotation)
-        return len(grid.coords), f"{slide.mpp:.3g} µm/px (tiled at {grid.mpp:.3g})"
+        return (len(grid.coords),), f"{slide.mpp:.3g} µm/px (tiled at {grid.mpp:.3g})"
 
 
-def _feature_file(sample: Sample) -> tuple[int, str]:
+def _feature_file(sample: Sample) -> tuple[tuple[int, ...], str]:
     from slidebag.features.importing import read_foreign
 
     features = read_foreign(sample.path)
-    return features.size, f"{features.shape[1]} features per tile"
+    return features.shape, f"{features.shape[1]} features per tile"
+
+
+def _twins(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> list[str]:
+    """Within a cohort, and between one that is trained on and an external test set."""
+    from slidebag.features.importing import read_foreign
+    from slidebag.features.twins import twins
+
+    paths = {key: Path(graph.locations[key]["path"]) for key in shapes}
+    apart = [{sample.key for sample in cohort.samples} for cohort in graph.cohorts.values()]
+    apart += [{sample.key for sample in [*seen.development, *source.samples]} for seen, source in graph.external]
+    imported = {key: shape for key, shape in shapes.items() if len(shape) == 2}
+    return [
+        f"{paths[first]} and {paths[second]} have the same features. List one of them under its cohort's `exclude`."
+        for first, second in twins(imported, lambda key: read_foreign(paths[key]))
+        if any({first, second} <= keys for keys in apart)
+    ]
 
 
 def _weights_named(plan: Plan, problems: list[str]) -> Iterator[Weights]:

@@ -9,6 +9,7 @@ from slidebag.devices import lease
 from slidebag.errors import SlidebagError
 from slidebag.features.encoder import Encoder
 from slidebag.features.extraction import extract
+from slidebag.features.store import has_tiles
 from slidebag.features.tiles import TileReader
 from slidebag.features.weights import fetch_weights
 from slidebag.plan.config import Settings, validated
@@ -18,6 +19,8 @@ from slidebag.plan.specs import Tiling, digest
 from slidebag.progress import Advance, for_each
 from slidebag.slides.grid import lay_tiles
 from slidebag.slides.slide import open_slide
+
+FOREIGN = "was made by another tool or with other settings"
 
 
 def encode_slides(
@@ -29,7 +32,7 @@ def encode_slides(
     overwrite: bool,
     gpu: bool,
 ) -> None:
-    """Files that are already there, for the same slide, settings and weights, are left alone."""
+    """Files that are already there, for the same slide, tiles, settings and weights, are left alone."""
     slides = named_slides(given)
     experiment = Experiment("baseline", validated(Settings, settings, "options").stated)
     tiling = validated(Tiling, tiles, "options")
@@ -44,13 +47,12 @@ def encode_slides(
             with open_slide(slides[name], mpp) as slide:
                 content = slide_fingerprint(slide.path)
                 key, found = f"{recipe}-{content}-{mpp}", _key_of(target)
-                if found == key:
+                if found and not overwrite and not found.startswith(f"{recipe}-{content}-"):
+                    cause = "is of another slide with this name" if found.startswith(recipe) else FOREIGN
+                    raise SlidebagError(f"{target} {cause}. Use another --out, or --overwrite.")
+                if found == key and has_tiles(target, lay_tiles(slide, tiling)):
                     print(f"{target}: up to date")
                     return
-                if found is not None and not found.startswith(recipe) and not overwrite:
-                    raise SlidebagError(
-                        f"{target} was made by another tool or with other settings. Use another --out, or --overwrite."
-                    )
                 grid = lay_tiles(slide, tiling, picture=out / "masks" / f"{name}.jpg")
                 dropped = extract(TileReader(slide, grid, spec, device, content), encoder, target, key, advance)
             lost = f", and {dropped} dropped as undecodable" if dropped else ""
@@ -60,11 +62,11 @@ def encode_slides(
 
 
 def _key_of(path: Path) -> str | None:
-    """None if there is nothing to lose; empty for a file that is not ours."""
+    """None if there is nothing to lose."""
     try:
         with h5py.File(path, "r", locking=False) as file:
-            return file.attrs.get("key", "")
+            return str(file.attrs.get("key") or "foreign")
     except OSError as error:
         if error.errno not in (None, errno.ENOENT):  # HDF5 gives no number for a file that is cut short
             raise
-        return None
+        return "foreign" if path.exists() and path.stat().st_size and not h5py.is_hdf5(path) else None

@@ -1,54 +1,62 @@
-import csv
 from pathlib import Path
 from typing import Any
 
 from slidebag.commands.inputs import named_slides
+from slidebag.commands.prediction_table import PredictionTable
 from slidebag.devices import lease
 from slidebag.errors import SlidebagError
-from slidebag.files import atomic, spreadsheet_text, write_csv, write_json
+from slidebag.files import atomic, write_json
 from slidebag.models.predictor import Model, SlidePrediction
+from slidebag.plan.fingerprints import slide_fingerprint
 from slidebag.plan.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES
 from slidebag.progress import Advance, for_each
 from slidebag.report.heatmaps import geojson, heatmap, top_tiles
 from slidebag.slides.slide import open_slide
 
+ANSWERS = {True: "yes", False: "no", None: "unknown"}
+
 
 def predict_slides(folder: Path, given: list[Path], out: Path, mpp: float | None, gpu: bool) -> None:
     """Every slide gets a row, with the reason if it failed. The table is saved after each, so nothing is lost."""
     with lease(gpu=gpu) as device:
-        model, table = Model(folder, device), out / "predictions.csv"
+        model = Model(folder, device)
         slides = named_slides(given, SLIDE_SUFFIXES if model.tiling else FEATURE_SUFFIXES)
         chances = [f"p_{name}" for name in model.classes]
         columns = ["slide_id", "prediction", *chances, "tiles", "dropped_tiles", "error", "model", "note"]
-        shared = {"model": model.name, "note": " ".join(model.about.notes)}
-        rows = _earlier_rows(table, model.name)
+        table = PredictionTable(out / "predictions.csv", model.name, [*columns, "training_slide", "fingerprint"])
+        shared = {"note": " ".join(model.about.notes)}
 
         def work(name: str, _: Advance) -> None:
-            row: dict[str, Any] = {"slide_id": name} | shared
+            earlier = table.earlier(name)
             try:
-                found = model.predict(slides[name], mpp)
-                row |= {"prediction": found.label, "tiles": len(found.scores), "dropped_tiles": found.dropped_tiles}
-                row |= dict(zip(chances, found.probabilities.values(), strict=True))
+                found, content = model.predict(slides[name], mpp), f"sha:{slide_fingerprint(slides[name])}"
+                row: dict[str, Any] = dict(zip(chances, found.probabilities.values(), strict=True))
+                if earlier.get("prediction") and not _same_slide(earlier, content, row):
+                    raise SlidebagError(
+                        f"{slides[name]} is not the slide '{name}' that {table.path} already has. Rename it, use "
+                        "another --out, or delete that row."
+                    )
                 _save_pictures(model, found, slides[name], mpp, out, name)
-                print(f"{name}: {found.label} ({found.probabilities[found.label]:.3f})")
             except SlidebagError as error:
-                row["error"] = str(error)
-            rows[spreadsheet_text(name)] = row
-            write_csv(table, [columns, *([each.get(column, "") for column in columns] for each in rows.values())])
-            if "error" in row:
-                raise SlidebagError(row["error"])
+                if not earlier.get("prediction"):
+                    table.put(name, shared | {"error": str(error)})
+                raise
+            row |= {"prediction": found.label, "tiles": len(found.scores), "dropped_tiles": found.dropped_tiles}
+            table.put(name, shared | row | {"training_slide": ANSWERS[found.training_slide], "fingerprint": content})
+            seen = "; the model saw this slide in training, so this is no test of it" if found.training_slide else ""
+            print(f"{name}: {found.label} ({found.probabilities[found.label]:.3f}){seen}")
 
         for_each(list(slides), "Slides", work)
 
 
-def _earlier_rows(table: Path, model: str) -> dict[str, dict[str, Any]]:
-    """Batches of slides can share a folder, but models cannot: their pictures would replace each other's."""
-    if not table.exists():
-        return {}
-    rows = list(csv.DictReader(table.read_text("utf-8-sig", errors="replace").splitlines()))
-    if any(row.get("model") != model for row in rows):
-        raise SlidebagError(f"{table} holds another model's predictions. Use another --out, or delete that file.")
-    return {row["slide_id"]: row for row in rows}
+def _same_slide(earlier: dict[str, str], content: str, chances: dict[str, float]) -> bool:
+    """A row without a fingerprint can only be known by its probabilities."""
+    if earlier.get("fingerprint"):
+        return earlier["fingerprint"] == content
+    try:
+        return all(abs(float(earlier[column]) - chance) < 1e-4 for column, chance in chances.items())
+    except (KeyError, ValueError):
+        return False
 
 
 def _save_pictures(model: Model, found: SlidePrediction, path: Path, mpp: float | None, out: Path, name: str) -> None:

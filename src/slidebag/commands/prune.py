@@ -1,19 +1,23 @@
 """Finding the results that no config reaches."""
 
-import shutil
+import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from slidebag.errors import SlidebagError
+from slidebag.features.store import read_about
 from slidebag.plan import paths
-from slidebag.plan.config import load_config, read_yaml
-from slidebag.plan.outputs import output_files, stamp_path
+from slidebag.plan.config import load_config
+from slidebag.plan.outputs import receipt_path, stamp_path, written_files
 from slidebag.plan.plan import Plan
 from slidebag.plan.receipts import lock_results
 from slidebag.plan.tasks import TileTask
+from slidebag.plan.yaml_files import read_yaml
 
 # Splits, logs and whatever users put under results/ themselves are never touched.
 STORES = ("synthetic", "tiles", "weights", "features", "runs", "dictionaries", "predictions", "receipts", "manifests")
+OURS = re.compile(r".*\b[0-9a-f]{16}(-[0-9a-f]{8})?\.(h5|safetensors|json)|synthetic_\w+\.(tif|geojson)|\.partial-.*")
 
 
 def prune_results(configs: list[Path], delete: bool, skip_missing: bool) -> None:
@@ -23,14 +27,17 @@ def prune_results(configs: list[Path], delete: bool, skip_missing: bool) -> None
         keep = {path for config in configs for path in _reached(config, skip_missing)}
         groups = defaultdict(list)
         for path in _candidates():
-            if path not in keep and not (path.suffix == ".sha256" or path.parent in keep):
-                groups[path.parent if paths.STORE in path.parents or paths.MASKS in path.parents else path].append(path)
-        sizes = {group: sum(map(_size, files)) for group, files in groups.items()}
+            if path not in keep and path.parent not in keep:
+                grouped = {paths.STORE, paths.MASKS, paths.MODELS}.intersection(path.parents)
+                groups[path.parent if grouped else path].append(path)
+        sizes = {group: sum(path.stat().st_size for path in files) for group, files in groups.items()}
         for group in sorted(groups):
             count = f"  ({len(groups[group])} of its files)" if groups[group] != [group] else ""
             print(f"{sizes[group] / 1e6:10,.1f} MB  {group}{count}")
         for path in [path for files in groups.values() for path in files] if delete else []:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            path.unlink()
+            if path.parent.parent == paths.MODELS and not any(path.parent.iterdir()):
+                path.parent.rmdir()
     total = f"{sum(sizes.values()) / 1e6:,.1f} MB"
     outcome = f"Deleted {total}." if delete else f"{total} in all. Add --delete to delete it."
     print(outcome if groups else "Nothing to prune.")
@@ -54,22 +61,28 @@ def _reached(config: Path, skip_missing: bool) -> set[Path]:
             keys = plan.graph.manifests[job.task.slides]
             keep |= {job.task.tiling.mask_path(key, plan.graph.locations[key]["id"]) for key in keys}
     for kind, name in plan.outputs:
-        keep |= {stamp_path(kind, name), *_files_of(kind, name)}
+        keep |= set(_files_of(kind, name))
     return keep
 
 
 def _files_of(kind: str, name: str) -> list[Path]:
-    extras = [paths.sections_path(name), paths.predictions_path(name), paths.centers_path(name)]
-    return output_files(kind, name) + extras * (kind == "table")
+    return [*written_files(kind, name), receipt_path(kind, name), stamp_path(kind, name)]
 
 
 def _candidates() -> list[Path]:
-    """A named output is known by its stamp."""
-    folders = [paths.MASKS, *(paths.STORE / name for name in STORES)]
-    stored = [path for folder in folders for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"]
-    stamps = sorted(paths.ORDERS.glob("*/*.txt"))
-    return stored + [path for stamp in stamps for path in _files_of(stamp.parent.name, stamp.stem) if path.exists()]
-
-
-def _size(path: Path) -> int:
-    return sum(each.stat().st_size for each in (path.rglob("*") if path.is_dir() else [path]))
+    """A named output is known by its stamp, and a mask picture by the file of tiles that it shows."""
+    stored = [
+        path
+        for name in STORES
+        for path in (paths.STORE / name).rglob("*")
+        if OURS.fullmatch(path.name) or path.parent.suffix == ".partial"
+    ]
+    masks = []
+    for path in (paths.STORE / "tiles").glob("*/[!.]*.h5"):
+        with suppress(SlidebagError):
+            masks.append(Path(read_about(path)["mask"]))
+    outputs = [
+        path for stamp in sorted(paths.ORDERS.glob("*/*.txt")) for path in _files_of(stamp.parent.name, stamp.stem)
+    ]
+    found = [*stored, *(mask for mask in masks if mask.parent.parent == paths.MASKS), *outputs]
+    return [path for path in dict.fromkeys(found) if path.is_file()]

@@ -1,16 +1,23 @@
-"""Means, spreads and 95% intervals over runs and patients."""
+"""Means, spreads and 95% intervals over runs and patients. docs/outputs.md gives the method and its coverage."""
 
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from slidebag.evaluation.metrics import METRICS, metrics
 from slidebag.evaluation.results import CellResult
 
 RESAMPLES = 2000
-LEVEL = 0.95
+QUANTILE = 0.975
+LEAST_PATIENTS = 5
+# Under cross-validation two patients each shape the other's prediction, which up to doubles the variance that a
+# bootstrap of finished predictions sees. On noise it does double it.
+CROSSED_VARIANCE = 2
+# A sample in which every patient is ranked or called rightly has no variance, but its population may have. So the
+# variance is given this much of one patient who is wholly wrong.
+DOUBT = 0.25
 
 
 @dataclass(frozen=True)
@@ -18,58 +25,89 @@ class Resampled:
     """Each run's metrics on the test slides as they are, and on each bootstrap resample of their patients."""
 
     runs: list[tuple[int, int]]  # fold and seed
-    observed: np.ndarray  # (R, 5)
-    resampled: np.ndarray  # (R, B, 5)
+    observed: np.ndarray  # (R, M)
+    resampled: np.ndarray  # (R, B, M)
+    patients: np.ndarray  # (M,) how many each metric rests on: for most, those of the rarest class
+    leverage: np.ndarray  # (M,) how far one of those patients can move it
+    crossed: bool  # whether some run trained on another's test slides
 
 
-def patient_weights(patients: list[str]) -> np.ndarray:
+def patient_weights(patients: np.ndarray) -> np.ndarray:
     """(B, n): how often each slide appears in each resample. A patient's slides come and go together."""
-    numbers = {patient: number for number, patient in enumerate(dict.fromkeys(patients))}
-    counts = np.random.default_rng(0).multinomial(len(numbers), np.full(len(numbers), 1 / len(numbers)), RESAMPLES)
-    return counts[:, [numbers[patient] for patient in patients]]
+    names, numbers = np.unique(patients, return_inverse=True)
+    return np.random.default_rng(0).multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)[:, numbers]
 
 
-def resample(result: CellResult, center: str | None = None) -> Resampled:
+def resample(result: CellResult) -> Resampled:
     """Every run, and every cell with the same test slides, sees the same resamples."""
-    chosen = np.array([center in (None, slide.center) for slide in result.truth])
-    weights = np.ones((1 + RESAMPLES, chosen.sum()))
-    weights[1:] = patient_weights([slide.patient for slide, keep in zip(result.truth, chosen, strict=True) if keep])
-    column = chosen.cumsum() - 1
+    weights = np.vstack([np.ones(len(result.labels)), patient_weights(result.patients)])
     values = np.empty((len(result.runs), 1 + RESAMPLES, len(METRICS)))
     for number, run in enumerate(result.runs):
-        keep = chosen[run.slides]
-        slides = run.slides[keep]
+        shares = weights[:, run.slides] / np.bincount(run.slides)[run.slides]  # pooled folds may test a slide twice
         values[number] = metrics(
-            result.labels[slides], run.probabilities[keep], run.decided[keep], weights[:, column[slides]]
+            result.labels[run.slides], run.probabilities, run.decided, shares, result.cell.positive
         )
-    return Resampled([(run.scored.fold, run.scored.seed) for run in result.runs], values[:, 0], values[:, 1:])
+    runs = [(run.scored.fold, run.scored.seed) for run in result.runs]
+    return Resampled(runs, values[:, 0], values[:, 1:], *_support(result), result.cell.crossed)
+
+
+def _support(result: CellResult) -> tuple[np.ndarray, np.ndarray]:
+    labels, patients = result.labels[result.used], result.patients[result.used]
+    by_class = [len(set(patients[labels == each])) for each in range(len(result.cell.classes))]
+    rarest, classes = min(by_class), len(by_class)
+    support = dict.fromkeys(METRICS, (rarest, 2 / classes)) | {"accuracy": (len(set(patients)), 1)}
+    if classes == 2:
+        support |= {
+            "sensitivity": (by_class[result.cell.positive], 1),
+            "specificity": (by_class[1 - result.cell.positive], 1),
+        }
+    counts, shares = np.array(list(support.values())).T
+    return counts, shares / np.maximum(counts, 1)
 
 
 def summarize(values: Resampled) -> dict[str, float]:
-    """The mean and standard deviation over runs, and the percentile interval of that mean over patients."""
+    """The mean and standard deviation over runs, and an interval for that mean over patients.
+
+    It is Wilson's interval for a share of n cases, with the n at which a share has the bootstrap's variance.
+    """
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # NaN stands for what is undefined
-        low, high = np.nanquantile(np.nanmean(values.resampled, axis=0), [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
-        columns = {"": np.nanmean(values.observed, axis=0), "_sd": np.nanstd(values.observed, axis=0, ddof=1)}
-    columns |= {"_low": low, "_high": high}
+        mean, spread = np.nanmean(values.observed, axis=0), np.nanstd(values.observed, axis=0, ddof=1)
+        variance = _variance(np.nanmean(values.resampled, axis=0), values)
+        cases = (mean * (1 - mean) + DOUBT * values.leverage) / variance
+        pull = ndtri(QUANTILE) ** 2 / cases
+        centre, margin = mean + pull / 2, np.sqrt(pull * (mean * (1 - mean) + pull / 4))
+    limits = np.where(values.patients >= LEAST_PATIENTS, [centre - margin, centre + margin] / (1 + pull), np.nan)
+    columns = {"": mean, "_sd": spread, "_low": limits[0].clip(0, 1), "_high": limits[1].clip(0, 1)}
     return {name + suffix: float(column[n]) for n, name in enumerate(METRICS) for suffix, column in columns.items()}
 
 
 def paired_difference(values: Resampled, reference: Resampled) -> tuple[float, float, float]:
-    """The AUC gained over the reference, with its interval, over the folds and seeds that both have.
+    """The mean AUC gained over the reference, with its interval. Both have the same seeds and test slides.
 
-    Its variance is the bootstrap's over patients plus that of the mean over seeds. A few seeds estimate their part
-    poorly, so the interval is Student's, with Satterthwaite's degrees of freedom. One seed leaves only the patients.
+    The margins for patients and for seeds are each Student's, and add in squares (Banerjee 1961). One seed leaves only
+    the patients.
     """
-    shared = [run for run in values.runs if run in reference.runs]
-    if not shared:
-        return np.nan, np.nan, np.nan
-    own, other = ([each.runs.index(run) for run in shared] for each in (values, reference))
-    gains = values.observed[own, 0] - reference.observed[other, 0]
-    seeds = np.array([seed for _, seed in shared])
-    by_seed = np.array([gains[seeds == seed].mean() for seed in np.unique(seeds)])
+    seeds = np.unique([seed for _, seed in values.runs])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        patients = np.nanvar(np.nanmean(values.resampled[own, :, 0] - reference.resampled[other, :, 0], axis=0), ddof=1)
-    seeding = by_seed.var(ddof=1) / len(by_seed) if len(by_seed) > 1 else 0.0
-    freedom = (len(by_seed) - 1) * (1 + patients / seeding) ** 2 if seeding > 1e-12 else np.inf
-    gain, margin = gains.mean(), stdtrit(min(freedom, 1e6), (1 + LEVEL) / 2) * np.sqrt(patients + seeding)
+        own, other = (np.nanmean(each.resampled, axis=0) for each in (values, reference))
+        worse = max(values, reference, key=lambda each: each.crossed)
+        squared = (_student(values.patients) ** 2 * _variance(own - other, worse))[0]
+    if len(seeds) > 1:
+        gains = [_mean_auc(values, seed) - _mean_auc(reference, seed) for seed in seeds]
+        squared += _student(len(seeds)) ** 2 * np.var(gains, ddof=1) / len(seeds)
+    gain = values.observed[:, 0].mean() - reference.observed[:, 0].mean()
+    margin = np.sqrt(squared) if values.patients[0] >= LEAST_PATIENTS else np.nan
     return float(gain), float(np.maximum(gain - margin, -1)), float(np.minimum(gain + margin, 1))
+
+
+def _variance(resampled: np.ndarray, values: Resampled) -> np.ndarray:
+    seen = np.nanvar(resampled, axis=0, ddof=1) * (CROSSED_VARIANCE if values.crossed else 1)
+    return seen + DOUBT * values.leverage**2
+
+
+def _student(count: np.ndarray | int) -> np.ndarray:
+    return stdtrit(np.asarray(count) - 1, QUANTILE)
+
+
+def _mean_auc(values: Resampled, seed: int) -> float:
+    return float(values.observed[[own == seed for _, own in values.runs], 0].mean())

@@ -41,7 +41,7 @@ def localization(result: CellResult, outlines: Outlines) -> dict[str, float]:
         return {}
     values: dict[str, list[float]] = {column: [] for column in COLUMNS}
     for run in result.runs:
-        for number, tiles in run.tiles().items():
+        for number, tiles in result.tiles(run).items():
             slide = result.truth[number]
             if not slide.annotation or outlines.shape(slide, tiles).is_empty:
                 continue

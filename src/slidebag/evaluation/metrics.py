@@ -2,7 +2,7 @@
 
 import numpy as np
 
-METRICS = ("auc", "f1", "accuracy", "precision", "recall")
+METRICS = ("auc", "f1", "accuracy", "precision", "recall", "sensitivity", "specificity")
 
 
 def decide(probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
@@ -30,10 +30,13 @@ def binary_auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray | N
     return _ratio((beaten * weights[:, positive]).sum(axis=1), weights[:, positive].sum(axis=1) * below[:, -1], np.nan)
 
 
-def metrics(labels: np.ndarray, probabilities: np.ndarray, decided: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(B, 5) in the order of METRICS. All but accuracy are means over classes, and are NaN if a class is absent.
+def metrics(
+    labels: np.ndarray, probabilities: np.ndarray, decided: np.ndarray, weights: np.ndarray, positive: int = -1
+) -> np.ndarray:
+    """(B, M) in the order of METRICS, and NaN where a class that a metric needs is absent.
 
-    AUC is one class against the rest. A class that is never predicted has precision 0.
+    All but accuracy are means over classes, each against the rest. With two classes, though, sensitivity and
+    specificity are those of the `positive` one. A class that is never predicted has precision 0.
     """
     classes = np.arange(probabilities.shape[1])
     is_true, is_decided = labels[:, None] == classes, decided[:, None] == classes
@@ -41,6 +44,8 @@ def metrics(labels: np.ndarray, probabilities: np.ndarray, decided: np.ndarray, 
     scored = classes[1:] if len(classes) == 2 else classes
     auc = np.mean([binary_auc(labels == each, probabilities[:, each], weights) for each in scored], axis=0)
     absent = np.where((actual == 0).any(axis=1), np.nan, 0.0)
+    others = actual.sum(axis=1, keepdims=True) - actual
+    detected = [positive] if len(classes) == 2 else classes
     return np.stack(
         [
             auc,
@@ -48,6 +53,8 @@ def metrics(labels: np.ndarray, probabilities: np.ndarray, decided: np.ndarray, 
             _ratio(right.sum(axis=1), actual.sum(axis=1), np.nan),
             _ratio(right, called, 0.0).mean(axis=1) + absent,
             _ratio(right, actual, 0.0).mean(axis=1) + absent,
+            _ratio(right, actual, np.nan)[:, detected].mean(axis=1),
+            _ratio(others - called + right, others, np.nan)[:, detected].mean(axis=1).clip(0, 1),
         ],
         axis=1,
     )
@@ -55,6 +62,11 @@ def metrics(labels: np.ndarray, probabilities: np.ndarray, decided: np.ndarray, 
 
 def _ratio(above: np.ndarray, below: np.ndarray, undefined: float) -> np.ndarray:
     return np.divide(above, below, out=np.full(above.shape, undefined), where=below > 0)
+
+
+def for_class(scores: np.ndarray, number: int) -> np.ndarray:
+    """(N,) from an aggregator's tile scores, which may be the same for every class."""
+    return scores[number] if scores.ndim == 2 else scores
 
 
 def importance(runs: list[dict[str, np.ndarray]]) -> np.ndarray:

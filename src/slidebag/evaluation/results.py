@@ -1,11 +1,13 @@
 """A cell's stored predictions, joined to the truth about its slides."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from slidebag.evaluation.metrics import decide
+from slidebag.evaluation.metrics import decide, for_class
+from slidebag.evaluation.thresholds import fitted_threshold
 from slidebag.files import load_about, load_arrays
 from slidebag.plan.tasks import Cell, Scored, Truth, read_manifest
 
@@ -17,33 +19,72 @@ class RunResult:
     probabilities: np.ndarray  # (n, C)
     decided: np.ndarray  # (n,)
 
-    def tiles(self) -> dict[int, dict[str, np.ndarray]]:
-        """By slide: its tiles' `coords`, `footprint` and scores. Large, so read on demand."""
-        found: dict[int, dict[str, np.ndarray]] = {slide: {} for slide in self.slides.tolist()}
-        for name, array in load_arrays(self.scored.prediction, "tiles.").items():
-            number, kind = name.split(".")
-            found[int(self.slides[int(number)])][kind] = array
-        return found
 
-
+@dataclass(frozen=True)
 class CellResult:
-    def __init__(self, cell: Cell) -> None:
-        self.cell = cell
-        self.truth = read_truth(cell.truth)
-        self.labels = np.array([slide.label for slide in self.truth])
-        position = {slide.key: number for number, slide in enumerate(self.truth)}
-        self.runs: list[RunResult] = []  # those that did not diverge
+    cell: Cell
+    truth: list[Truth]  # by id
+    runs: list[RunResult]  # those that did not diverge
+
+    @classmethod
+    def load(cls, cell: Cell) -> Self:
+        truth = sorted(read_truth(cell.truth), key=lambda slide: slide.id)
+        position = {slide.key: number for number, slide in enumerate(truth)}
+        runs = []
         for scored in cell.runs:
             about = load_about(scored.prediction)
             if not about["diverged"]:
                 probabilities = load_arrays(scored.prediction, "slides.")["probabilities"]
-                decided = decide(probabilities, about["threshold"] if cell.decision == "youden" else None)
+                threshold = fitted_threshold(scored.validation, scored.split) if scored.validation else None
                 slides = np.array([position[key] for key in about["slides"]])
-                self.runs.append(RunResult(scored, slides, probabilities, decided))
+                runs.append(RunResult(scored, slides, probabilities, decide(probabilities, threshold)))
+        return cls(cell, truth, runs)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return np.array([slide.label for slide in self.truth])
+
+    @cached_property
+    def patients(self) -> np.ndarray:
+        """Numbered as they first appear, so that what they are called makes no difference."""
+        numbers: dict[str, int] = {}
+        return np.array([numbers.setdefault(slide.patient, len(numbers)) for slide in self.truth])
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        """The slides that some finished run has scored."""
+        return np.unique(np.concatenate([np.empty(0, int), *(run.slides for run in self.runs)]))
 
     @cached_property
     def centers(self) -> list[str]:
-        return sorted({slide.center for slide in self.truth} - {""})
+        """Slides without a centre come last, as a group of their own."""
+        return sorted({slide.center for slide in self.truth}, key=lambda center: (not center, center))
+
+    def at_center(self, center: str) -> Self:
+        """A fold holds too few of a centre's slides to score, so each seed's out-of-fold predictions are pooled."""
+        here = np.array([slide.center == center for slide in self.truth])
+        pooled = len({run.slides.tobytes() for run in self.runs}) > 1  # not on another cohort, which each fold tests
+        groups: dict[tuple[int, int], list[RunResult]] = {}
+        for run in self.runs:
+            if here[run.slides].any():
+                groups.setdefault((0 if pooled else run.scored.fold, run.scored.seed), []).append(run)
+        runs = []
+        for group in groups.values():
+            slides, probabilities, decided = (
+                np.concatenate([getattr(run, name)[here[run.slides]] for run in group])
+                for name in ("slides", "probabilities", "decided")
+            )
+            runs.append(RunResult(group[0].scored, here.cumsum()[slides] - 1, probabilities, decided))
+        return replace(self, truth=[slide for slide in self.truth if slide.center == center], runs=runs)
+
+    def tiles(self, run: RunResult) -> dict[int, dict[str, np.ndarray]]:
+        """By slide: its tiles' `coords`, `footprint` and scores, which are for its true class. Large, so not kept."""
+        found: dict[int, dict[str, np.ndarray]] = {slide: {} for slide in run.slides.tolist()}
+        for name, array in load_arrays(run.scored.prediction, "tiles.").items():
+            number, kind = name.split(".")
+            slide = int(run.slides[int(number)])
+            found[slide][kind] = for_class(array, self.labels[slide]) if kind == "attention" else array
+        return found
 
 
 def read_truth(manifest: str) -> list[Truth]:

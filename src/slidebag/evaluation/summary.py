@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 
 from slidebag.evaluation.audit import audit
-from slidebag.evaluation.intervals import Resampled, paired_difference, resample, summarize
+from slidebag.evaluation.comparison import Comparison, compare
+from slidebag.evaluation.intervals import LEAST_PATIENTS, Resampled, resample, summarize
 from slidebag.evaluation.localization import Outlines, localization
 from slidebag.evaluation.results import CellResult
 from slidebag.plan.tasks import Cell, TableOrder
+
+NO_CENTER = "(no centre)"
 
 
 @dataclass(frozen=True)
@@ -22,19 +25,26 @@ class Summary:
 
 def summarize_table(order: TableOrder) -> Summary:
     rows, by_center, predictions, outlines = [], [], [], Outlines()
-    references: dict[int, Resampled] = {}
+    references: dict[int, tuple[CellResult, Resampled]] = {}
     needed = {cell.reference for cell in order.cells}
     for number, cell in enumerate(order.cells):
-        result = CellResult(cell)
+        result = CellResult.load(cell)
         values, identity = resample(result), _identity(order, cell)
         if number in needed:
-            references[number] = values
-        counts = {"n": len(result.truth), "runs": len(result.runs)}
-        row = identity | counts | summarize(values) | {"diverged": len(cell.runs) - len(result.runs)}
-        row |= _comparison(order, cell, values, references) | localization(result, outlines) | audit(result)
-        rows.append(row | {f"published_{name}": value for name, value in cell.published.items()})
+            references[number] = result, values
+        reference, comparison = "", Comparison()
+        if cell.reference is not None:
+            reference = order.describe(order.cells[cell.reference])
+            comparison = compare(result, values, *references[cell.reference])
+        row = identity | _scores(result, values) | {"diverged": len(cell.runs) - len(result.runs)}
+        row |= {"reference": reference, "auc_diff_seeds": comparison.seeds or np.nan}
+        row |= dict(zip(("auc_diff", "auc_diff_low", "auc_diff_high"), comparison.numbers, strict=True))
+        row |= localization(result, outlines) | audit(result)
+        row |= {f"published_{name}": value for name, value in cell.published.items()}
+        remarks = [_one_class(row), *_gaps(result, values), comparison.remark]
+        rows.append(row | {"remarks": "; ".join(filter(None, remarks))})
         for center in result.centers if len(result.centers) > 1 else []:
-            by_center.append({"cell": number} | identity | _center(result, center))
+            by_center.append({"cell": number} | identity | _center(result.at_center(center), center))
         predictions += _predictions(result, identity)
     centers = pd.DataFrame(by_center).set_index("cell") if by_center else pd.DataFrame()
     return Summary(pd.DataFrame(rows), centers, pd.concat(predictions) if predictions else pd.DataFrame())
@@ -45,20 +55,34 @@ def _identity(order: TableOrder, cell: Cell) -> dict[str, Any]:
     return {"experiment": cell.experiment} | settings | {"test_set": cell.test_set}
 
 
+def _scores(result: CellResult, values: Resampled) -> dict[str, Any]:
+    classes = result.cell.classes
+    return {
+        "n": len(result.used),
+        "runs": len(result.runs),
+        **summarize(values),
+        "positive_class": classes[result.cell.positive] if len(classes) == 2 else "",
+        "one_class_runs": sum(len(set(run.decided)) == 1 < len(set(result.labels[run.slides])) for run in result.runs),
+    }
+
+
 def _center(result: CellResult, center: str) -> dict[str, Any]:
-    here = np.array([slide.center == center for slide in result.truth])
-    counts = {"n": here.sum(), "runs": sum(here[run.slides].any() for run in result.runs)}
-    return {"center": center} | counts | summarize(resample(result, center))
+    values = resample(result)
+    return {"center": center or NO_CENTER} | _scores(result, values) | {"remarks": "; ".join(_gaps(result, values))}
 
 
-def _comparison(order: TableOrder, cell: Cell, values: Resampled, references: dict[int, Resampled]) -> dict[str, Any]:
-    name, numbers = "", (np.nan,) * 3
-    if cell.reference is not None and order.cells[cell.reference].truth == cell.truth:
-        name, numbers = (
-            order.describe(order.cells[cell.reference]),
-            paired_difference(values, references[cell.reference]),
-        )
-    return {"reference": name} | dict(zip(("auc_diff", "auc_diff_low", "auc_diff_high"), numbers, strict=True))
+def _one_class(row: dict[str, Any]) -> str:
+    return f"{row['one_class_runs']} of {row['runs']} runs predict one class" if row["one_class_runs"] else ""
+
+
+def _gaps(result: CellResult, values: Resampled) -> list[str]:
+    """Why a number or an interval is not there."""
+    rarest = int(values.patients[0])
+    if not result.runs or rarest >= LEAST_PATIENTS:
+        return []
+    if not rarest:
+        return ["no AUC: a class has no test slide"]
+    return [f"no AUC interval: a class has only {rarest} test patient{'s' if rarest > 1 else ''}"]
 
 
 def _predictions(result: CellResult, identity: dict[str, Any]) -> list[pd.DataFrame]:

@@ -1,7 +1,5 @@
 """The papers' four encoders on timm, and their checkpoints' key layouts. Any other name is timm's own."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import timm
@@ -9,6 +7,8 @@ import torch
 from timm.layers import SelectAdaptivePool2d
 from timm.models import is_model_in_modules, resnet, swin_transformer
 from torch import Tensor, nn
+
+from slidebag.plan.encoders import BUILT_IN, Definition
 
 State = dict[str, Tensor]
 PLAIN_RESNET_PARTS = {resnet.ResNet, resnet.BasicBlock, resnet.Bottleneck, SelectAdaptivePool2d, nn.Sequential}
@@ -32,38 +32,20 @@ class ConvStem(nn.Module):
         return self.norm(self.proj(images).permute(0, 2, 3, 1))
 
 
-@dataclass(frozen=True)
-class Architecture:
-    timm_name: str
-    hub: str  # the repository that holds its weights
-    arguments: dict[str, Any] = field(default_factory=dict)
-    without: str | None = None  # a trailing stage that is cut off
-    rename: Callable[[State, nn.Module], State] | None = None
-
-
-ARCHITECTURES = {
-    "resnet18": Architecture("resnet18", "timm/resnet18.tv_in1k"),
-    "resnet50_trunc": Architecture("resnet50", "timm/resnet50.tv_in1k", without="layer4"),
-    # timm's default of 6 heads has the same tensor shapes, and would compute wrong features without complaint.
-    "vit_small_mocov3": Architecture(
-        "vit_small_patch16_224", "1aurent/vit_small_patch16_224.transpath_mocov3", {"num_heads": 12}
-    ),
-    "ctranspath": Architecture(
-        "swin_tiny_patch4_window7_224",
-        "1aurent/swin_tiny_patch4_window7_224.CTransPath",
-        {"embed_layer": ConvStem},
-        rename=swin_transformer.checkpoint_filter_fn,
-    ),
-}
+# What a definition cannot say as data. A change here, or to ConvStem, needs a new `version` there.
+LAYERS = {"ctranspath": {"embed_layer": ConvStem}}
+RENAMES = {"ctranspath": swin_transformer.checkpoint_filter_fn}
 
 
 def build(name: str, arguments: dict[str, Any]) -> Any:
     """The model without a classifier, mapping (B, 3, H, W) to (B, D). Its weights are not loaded yet."""
-    known = ARCHITECTURES.get(name, Architecture(name, name))
+    known = BUILT_IN.get(name, Definition(name, name))
     # Drawing random weights takes longer than loading the real ones. Other models compute buffers, so they must.
-    blank = name in ARCHITECTURES and is_model_in_modules(known.timm_name, ["resnet"]) and not arguments
+    blank = name in BUILT_IN and is_model_in_modules(known.timm_name, ["resnet"]) and not arguments
     with torch.device("meta" if blank else "cpu"):
-        model = timm.create_model(known.timm_name, **{**known.arguments, **arguments, "num_classes": 0})
+        model = timm.create_model(
+            known.timm_name, **{**known.arguments, **LAYERS.get(name, {}), **arguments, "num_classes": 0}
+        )
     if known.without:
         setattr(model, known.without, nn.Identity())
     if blank:
@@ -87,9 +69,9 @@ def own_keys(name: str, checkpoint: dict[str, Any], model: Any) -> State:
         state = {
             key.removeprefix("base_encoder."): value for key, value in state.items() if key.startswith("base_encoder.")
         }
-    known = ARCHITECTURES.get(name, Architecture(name, name))
-    if known.rename:
-        state = known.rename(state, model)
+    known = BUILT_IN.get(name, Definition(name, name))
+    if name in RENAMES:
+        state = RENAMES[name](state, model)
     classifier = model.pretrained_cfg.get("classifier") or ()
     unused = [*([classifier] if isinstance(classifier, str) else classifier), "head", known.without]
     prefixes, wanted = tuple(f"{part}." for part in unused if part), model.state_dict()

@@ -15,8 +15,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from slidebag.errors import SlidebagError
 from slidebag.features.architectures import build, is_plain_resnet
-from slidebag.features.weights import Arrays, content_hash
-from slidebag.files import load_about, load_arrays
+from slidebag.features.weights import Arrays
+from slidebag.files import content_hash, load_about, load_arrays
 
 CPU_PIXELS_PER_THREAD = 2 * 256 * 256  # small batches keep activations in the processor's cache
 GPU_PIXELS = 256 * 256 * 256

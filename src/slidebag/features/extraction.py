@@ -12,6 +12,7 @@ from slidebag.features import store
 from slidebag.features.encoder import Encoder
 from slidebag.features.engines import engine_for
 from slidebag.features.tiles import TileReader
+from slidebag.files import content_hash
 from slidebag.progress import Advance
 
 MOST_DROPPED = 0.05
@@ -60,6 +61,8 @@ def extract(reader: TileReader, encoder: Encoder, target: Path, key: str, advanc
             rows += len(features)
             done.append(indices)
             advance(rows, total)
-        store.put_grid(file, replace(reader.grid, coords=reader.grid.coords[np.concatenate(done)]))
+        coords = reader.grid.coords[np.concatenate(done)]
+        store.put_grid(file, replace(reader.grid, coords=coords))
+        file.attrs["origin"] = content_hash({encoder.about["sha256"]: coords})[:16]
         file.attrs["dropped_tiles"] = total - rows
     return total - rows

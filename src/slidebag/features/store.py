@@ -50,6 +50,19 @@ def read_grid(path: Path) -> Grid | None:
         return Grid(file["coords"][:], int(about["patch_size"]), int(about["patch_size_level0"]), float(about["mpp"]))
 
 
+def has_tiles(path: Path, grid: Grid) -> bool:
+    """Whether these features are of just this grid's tiles, less any that could not be decoded."""
+    own, dropped = read_grid(path), read_about(path)["dropped_tiles"]
+    if not own or (own.footprint, len(own.coords) + dropped) != (grid.footprint, len(grid.coords)):
+        return False
+    return set(map(tuple, own.coords.tolist())) <= set(map(tuple, grid.coords.tolist()))
+
+
+def read_shape(path: Path) -> tuple[int, ...]:
+    with reading(path) as file:
+        return file["features"].shape
+
+
 def read_features(path: Path) -> np.ndarray:
     with reading(path) as file:
         return file["features"][:]

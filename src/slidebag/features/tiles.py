@@ -17,6 +17,9 @@ from slidebag.slides.grid import Grid
 from slidebag.slides.slide import Slide
 
 BATCH_PIXELS = 64 * 256 * 256
+# A bag's rows come a square of this many tile pixels at a time. TransMIL and DTFD-MIL depend on that order, so it is
+# part of the feature format: changing it means raising the VERSION of the Features spec.
+PATCH_SIDE = 2048
 STAIN_TILES, STAIN_PIXELS = 128, 200_000
 
 
@@ -58,7 +61,7 @@ class TileReader:
     def _neighbourhoods(self, indices: np.ndarray) -> Iterator[np.ndarray]:
         """Batches of tiles from square patches of the slide, so that few stored tiles straddle two batches."""
         size = max(1, BATCH_PIXELS // self.grid.size**2)
-        patch = self.grid.coords[indices] // (isqrt(size) * self.grid.footprint)
+        patch = self.grid.coords[indices] // (max(1, PATCH_SIDE // self.grid.size) * self.grid.footprint)
         ordered = indices[np.lexsort((patch[:, 0], patch[:, 1]))]
         for start in range(0, len(ordered), size):
             yield ordered[start : start + size]

@@ -1,6 +1,5 @@
 """Fetching an encoder's weights once, checking them strictly, and keeping them in one self-describing file."""
 
-import hashlib
 import pickle
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,12 @@ import timm
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models import load_model_config_from_hf, load_state_dict_from_hf
 
 from slidebag.errors import SlidebagError, listing, unknown
-from slidebag.features.architectures import ARCHITECTURES, build, own_keys
+from slidebag.features.architectures import build, own_keys
+from slidebag.files import content_hash
+from slidebag.plan.encoders import BUILT_IN
 from slidebag.plan.specs import Weights
 
 HUB = "hf-hub:"
@@ -37,29 +37,19 @@ def fetch_weights(spec: Weights, checkpoint: Path | None) -> tuple[Arrays, dict[
     _load_strictly(model, state, source, spec.name)
     arrays = {name: value.numpy() for name, value in model.state_dict().items()}
     config = model.pretrained_cfg | config
-    own = (
-        (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD) if spec.name in ARCHITECTURES else (config["mean"], config["std"])
-    )
+    own = BUILT_IN[spec.name].normalization if spec.name in BUILT_IN else (config["mean"], config["std"])
     mean, std = spec.normalization or own
     fixed_size = arguments.get("img_size") or (config["input_size"][-1] if config.get("fixed_input_size") else None)
     about = {"name": spec.name, "architecture": architecture, "arguments": arguments, "mean": mean, "std": std}
     return arrays, about | {"input_size": fixed_size, "sha256": content_hash(arrays)}
 
 
-def content_hash(arrays: Arrays) -> str:
-    hasher = hashlib.sha256()
-    for name in sorted(arrays):
-        hasher.update(name.encode())
-        hasher.update(np.ascontiguousarray(arrays[name]).data)
-    return hasher.hexdigest()
-
-
 def check_name(name: str) -> None:
-    if name in ARCHITECTURES or name.startswith((HUB, "hf_hub:")):
+    if name in BUILT_IN or name.startswith((HUB, "hf_hub:")):
         return
     tagged = timm.list_pretrained() if "." in name else []
     if not timm.is_model(name) or (tagged and name not in tagged):
-        raise SlidebagError(unknown("encoder", name, [*ARCHITECTURES, *(tagged or timm.list_models())]))
+        raise SlidebagError(unknown("encoder", name, [*BUILT_IN, *(tagged or timm.list_models())]))
 
 
 def _describe(spec: Weights) -> tuple[str, dict[str, Any], dict[str, Any]]:
@@ -79,7 +69,7 @@ def _describe(spec: Weights) -> tuple[str, dict[str, Any], dict[str, Any]]:
 def _download(spec: Weights) -> dict[str, Any]:
     arguments: dict[str, Any] = spec.arguments or {}
     try:
-        if spec.name in ARCHITECTURES:
+        if spec.name in BUILT_IN:
             return load_state_dict_from_hf(_location(spec), weights_only=True)
         return timm.create_model(spec.name, pretrained=True, num_classes=0, **arguments).state_dict()
     except Exception as error:  # the hub client's errors share no base class
@@ -87,7 +77,7 @@ def _download(spec: Weights) -> dict[str, Any]:
 
 
 def _location(spec: Weights) -> str:
-    return ARCHITECTURES[spec.name].hub if spec.name in ARCHITECTURES else spec.name
+    return BUILT_IN[spec.name].hub if spec.name in BUILT_IN else spec.name
 
 
 def _unavailable(spec: Weights, error: Exception) -> SlidebagError:

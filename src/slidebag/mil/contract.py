@@ -13,7 +13,7 @@ from slidebag.plan.specs import Head
 class Output:
     logits: Tensor  # (C,)
     embedding: Tensor  # (R, W): the bag feature; R is 1, but C for DSMIL
-    scores: Tensor  # (N,): higher where a tile weighs more in the prediction; training may leave it empty
+    scores: Tensor  # (N,) attention, or (C, N) where a tile's score depends on the class; training may leave it empty
     losses: dict[str, Tensor] = field(default_factory=dict)  # added to the bag loss, already weighted
     gate: Tensor | None = None  # (N,): stage 1's keep logits
 

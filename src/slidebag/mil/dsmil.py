@@ -36,7 +36,7 @@ class DSMIL(Aggregator):
         losses = {} if label is None else {"instance": 0.5 * self.criterion(top_logits, label)}
         if not self.training:
             logits = self._mean_of_streams(torch.stack([logits, top_logits]))
-        return Output(logits, pooled, scores.index_select(0, logits.argmax(0, keepdim=True))[0], losses)
+        return Output(logits, pooled, scores, losses)
 
     def _mean_of_streams(self, logits: Tensor) -> Tensor:
         if self.head.loss == "ce":

@@ -11,7 +11,7 @@ class Pooling(Aggregator):
         B = mean_i h_i  or  max_i h_i,    logits = Linear(B)
 
     h is the (N, D) bag itself, or ReLU(Linear(x)) of shape (N, width). There is no attention, so a tile's score is
-    its evidence for the predicted class under the classifier's weights.
+    its evidence for each class under the classifier's weights.
     """
 
     def __init__(self, head: Head, features: int, classes: int) -> None:
@@ -26,5 +26,4 @@ class Pooling(Aggregator):
         if label is not None:  # scoring the tiles would take as long as all the rest
             return Output(logits, pooled, logits.new_empty(0))
         weights = self.classifier.linear.weight.detach()[:, : tiles.shape[1]]
-        direction = weights.index_select(0, logits.argmax(0, keepdim=True))[0] - weights.mean(0)
-        return Output(logits, pooled, tiles.detach() @ direction)
+        return Output(logits, pooled, (weights - weights.mean(0)) @ tiles.detach().T)

@@ -1,17 +1,29 @@
-"""A self-contained model folder: model.json, and safetensors files that hold weights and nothing about any slide."""
+"""A self-contained model folder: model.json, and safetensors files that hold its weights. It names no slide."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+import numpy as np
 
 from slidebag.errors import SlidebagError
-from slidebag.files import check_format, load_about, load_arrays, read_json, save_arrays, write_json
-from slidebag.plan.specs import Run
-from slidebag.plan.tasks import ModelOrder
+from slidebag.evaluation.thresholds import fitted_threshold
+from slidebag.files import check_format, load_about, load_arrays, read_json, save_arrays, verify_arrays, write_json
+from slidebag.models.recognition import training_marks
+from slidebag.plan.fingerprints import fingerprint
+from slidebag.plan.specs import Run, digest
+from slidebag.plan.tasks import ModelDescription, ModelOrder
 
-FORMAT = 1
+FORMAT = 2
 INDEX = "model.json"
+REMEDY = "Copy the model's folder again, or delete it and let the workflow export it anew."
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    about: ModelDescription
+    files: dict[Path, Path]  # the file that stands in for each of its parts
+    trained_on: frozenset[str] | None  # format 1 does not say
 
 
 def parts(runs: list[Run]) -> list[tuple[str, Path]]:
@@ -26,34 +38,58 @@ def parts(runs: list[Run]) -> list[tuple[str, Path]]:
 
 def export_model(order: ModelOrder, folder: Path) -> None:
     """Runs that diverged are left out. If all did, the folder says so, and fails only whoever loads it."""
-    runs = [run for run in order.runs if not load_about(run.path)["diverged"]]
+    runs = [run for run in order.model.runs if not load_about(run.path)["diverged"]]
+    validation = dict(zip((run.path for run in order.model.runs), order.validation, strict=False))
+    thresholds = {run.path: fitted_threshold(validation[run.path], run.split) for run in runs if validation}
     names = []
     for number, (kind, source) in enumerate(parts(runs)):
+        verify_arrays(source)
         names.append(f"{number:02}-{kind}.safetensors")
         prefix = {"encoder": "", "dictionary": "entries"}.get(kind, "model.")
         arrays = {prefix + name: array for name, array in load_arrays(source, prefix).items()}
         about = load_about(source)
-        kept = about if kind == "encoder" else {key: about[key] for key in about if key in ("width", "threshold")}
+        kept = about if kind == "encoder" else {"width": about.get("width"), "threshold": thresholds.get(source)}
         save_arrays(folder / names[-1], arrays, kept)
-    index: dict[str, Any] = {"format": FORMAT, "files": names, "diverged": len(order.runs) - len(runs)}
-    write_json(folder / INDEX, index | {"model": order.model_copy(update={"runs": runs}).model_dump(mode="json")})
+    index: dict[str, Any] = {
+        "format": FORMAT,
+        "files": names,
+        "checksums": [fingerprint(folder / name, whole=True) for name in names],
+        "diverged": len(order.model.runs) - len(runs),
+        "model": order.model.model_copy(update={"runs": runs}).model_dump(mode="json"),
+        "trained_on": training_marks(runs),
+    }
+    write_json(folder / INDEX, index | {"checksum": digest(index)})
 
 
-def read_model(folder: Path) -> tuple[ModelOrder, dict[Path, Path]]:
-    """The model's description, and the file that stands in for each of its parts."""
+def read_model(folder: Path) -> ModelFolder:
+    if not (folder / INDEX).is_file():
+        raise SlidebagError(
+            f"{folder} is not a model: it has no {INDEX}. Give a folder such as results/models/<experiment>."
+        )
     try:
         index = read_json(folder / INDEX)
         check_format(folder / INDEX, index["format"], FORMAT)
-        order = ModelOrder(**index["model"])
-        files = {
-            path: folder / Path(name).name for (_, path), name in zip(parts(order.runs), index["files"], strict=True)
-        }
-    except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
-        raise SlidebagError(
-            f"{folder} is not a model: it has no readable {INDEX}. Give a folder such as results/models/<experiment>."
-        ) from error
-    if not order.runs:
+        checksum = index.pop("checksum", None)
+        if (checksum or index["format"] != 1) and checksum != digest(index):
+            raise ValueError("its checksum differs")
+        about = ModelDescription(**index["model"])
+        if any(run.classes != len(set(about.classes)) for run in about.runs):
+            raise ValueError("its classes are not its runs'")
+        files = [folder / Path(name).name for name in index["files"]]
+        standing_in = dict(zip((path for _, path in parts(about.runs)), files, strict=True))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise SlidebagError(f"{folder / INDEX} is damaged or has been edited. {REMEDY}") from error
+    if not about.runs:
         raise SlidebagError(f"{folder} holds no model, because every run diverged. Train with a lower learning rate.")
-    if missing := [path for path in files.values() if not path.is_file()]:
-        raise SlidebagError(f"{missing[0]} is missing. Copy the model's whole folder.")
-    return order, files
+    for path, expected in zip(files, index.get("checksums", [None] * len(files)), strict=True):
+        _check_file(path, expected)
+    return ModelFolder(about, standing_in, frozenset(index["trained_on"]) if "trained_on" in index else None)
+
+
+def _check_file(path: Path, checksum: str | None) -> None:
+    if not path.is_file():
+        raise SlidebagError(f"{path} is missing. Copy the model's whole folder.")
+    if checksum and checksum != fingerprint(path, whole=True):
+        raise SlidebagError(f"{path} is damaged: its checksum is not the one in {INDEX}. {REMEDY}")
+    if not all(np.isfinite(array).all() for array in load_arrays(path).values()):
+        raise SlidebagError(f"{path} is damaged: it holds NaN or infinite values. {REMEDY}")

@@ -16,7 +16,7 @@ from slidebag.vib.selection import choose_tiles
 @dataclass(frozen=True)
 class Verdict:
     probabilities: np.ndarray  # (C,)
-    tiles: dict[str, np.ndarray]  # (N,) each: `attention`, and in stages 1 and 2 `gate` and `selected`
+    tiles: dict[str, np.ndarray]  # `attention`, (N,) or (C, N), and in stages 1 and 2 `gate` and `selected`
 
 
 class Scorer:
@@ -38,8 +38,8 @@ class Scorer:
             tiles["gate"] = self.selector.gate(bag).cpu().numpy()
         if self.run.tuning:
             output = self.model(torch.from_numpy(read(chosen)))
-            tiles["attention"] = np.full(len(bag), np.nan, np.float32)
-            tiles["attention"][chosen] = output.scores.cpu().numpy()
+            tiles["attention"] = np.full((*output.scores.shape[:-1], len(bag)), np.nan, np.float32)
+            tiles["attention"][..., chosen] = output.scores.cpu().numpy()
         else:
             output = self.model(bag)
             tiles["attention"] = output.scores.cpu().numpy()

@@ -1,19 +1,24 @@
 """A cohort as the planner sees it: slides, classes, folds and shards."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from math import ceil, log2
 
+from slidebag.dataset_names import DATASETS
 from slidebag.errors import SlidebagError, listing, raise_all, unknown
 from slidebag.plan.config import CohortConfig
 from slidebag.plan.confounding import center_warning
 from slidebag.plan.fingerprints import Fingerprints
+from slidebag.plan.given_splits import Fold
+from slidebag.plan.labels import positive_class
+from slidebag.plan.ledger import Ledger
 from slidebag.plan.paths import SPLITS
 from slidebag.plan.roster import CLASSES, roster
 from slidebag.plan.samples import Sample, read_samples
-from slidebag.plan.sheets import folded
-from slidebag.plan.splits import Fold, Ledger, make_folds
+from slidebag.plan.spelling import folded, value_key
+from slidebag.plan.splits import make_folds
 
 SHARD_BYTES, SHARD_SLIDES = 16 << 30, 256
 MOST_CLASSES = 100
@@ -30,10 +35,13 @@ class Cohort:
             self.samples = roster(config.synthetic)
             self.notes.insert(0, SYNTHETIC_NOTE)
         else:
-            self.samples, self.excluded, self.problems = read_samples(config, fingerprints)
+            _require_fetched(name, config)
+            listed = read_samples(config, fingerprints)
+            self.samples, self.excluded, self.problems = listed.samples, listed.excluded, listed.problems
+            self.notes += listed.notes
             if all(sample.patient == sample.id for sample in self.samples):
                 self.notes.append(f"Each slide of {name} counts as a patient of its own.")
-        if self.excluded:
+        if self.excluded and not self.problems:
             self.notes.append(f"The config leaves {len(self.excluded)} slides out of {name}.")
         if config.published_slides and not self.is_as_published:
             self.notes.append(
@@ -46,9 +54,9 @@ class Cohort:
     @cached_property
     def classes(self) -> list[str]:
         """In the config's order, or else alphabetical."""
-        labels = {folded(sample.label): sample.label for sample in self.samples}
+        labels = {value_key(sample.label): sample.label for sample in self.samples}
         given = self.config.classes or (self.config.synthetic and CLASSES[self.config.synthetic.task])
-        order = [folded(name) for name in given] if given else sorted(labels)
+        order = [value_key(name) for name in given or sorted(labels.values(), key=folded)]
         if sorted(order) != sorted(labels):
             raise SlidebagError(
                 f"cohorts.{self.name}.classes must list each of the sheet's labels once: {listing(labels.values())}."
@@ -60,15 +68,19 @@ class Cohort:
             )
         return [labels[name] for name in order]
 
+    @property
+    def positive(self) -> int:
+        return positive_class(self.classes, ordered_by_user=bool(self.config.classes))
+
     def class_numbers(self, samples: list[Sample]) -> list[int]:
         """The position of each slide's label among this cohort's classes. The slides may be another cohort's."""
-        numbers = {folded(name): number for number, name in enumerate(self.classes)}
+        numbers = {value_key(name): number for number, name in enumerate(self.classes)}
         raise_all(
             f"{unknown('label', label, self.classes)} Map it to one of {self.name}'s classes with `relabel`."
             for label in {sample.label for sample in samples}
-            if folded(label) not in numbers
+            if value_key(label) not in numbers
         )
-        return [numbers[folded(sample.label)] for sample in samples]
+        return [numbers[value_key(sample.label)] for sample in samples]
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -104,11 +116,25 @@ class Cohort:
         return _union(fold.test for fold in self.folds)
 
     @cached_property
+    def is_cross_validated(self) -> bool:
+        """Whether one fold's test slides help to train another's."""
+        return not {sample.id for sample in self.tested}.isdisjoint(sample.id for sample in self.development)
+
+    @cached_property
     def test_groups(self) -> list[list[Sample]]:
         """All test slides. Those that no fold trains on are a group apart, so that training never waits for them."""
         seen = {sample.id for sample in self.development}
         only_tested = [sample for sample in self.tested if sample.id not in seen]
         return [only_tested] if len(only_tested) == len(self.tested) else [only_tested, self.development]
+
+
+def _require_fetched(name: str, config: CohortConfig) -> None:
+    sheet = config.samples
+    if sheet and sheet.name == "samples.csv" and not sheet.exists():
+        for dataset in DATASETS:
+            if dataset in (name, sheet.parent.name):
+                command = shlex.join(["slidebag", "fetch", dataset, "--to", str(sheet.parent)])
+                raise SlidebagError(f"{sheet} is not here yet. Download the data set, or index your copy: {command}")
 
 
 def _union(groups: Iterable[list[Sample]]) -> list[Sample]:

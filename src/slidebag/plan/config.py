@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-import yaml
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -19,8 +18,8 @@ from pydantic import (
 
 from slidebag.errors import SlidebagError, unknown
 from slidebag.plan import specs
-from slidebag.plan.paths import workflow_root
 from slidebag.plan.specs import Share, Strict
+from slidebag.plan.yaml_files import typed, with_includes
 
 
 def _file_name(name: str) -> str:
@@ -47,6 +46,7 @@ class CohortConfig(Strict):
     tiles: specs.Tiling = specs.Tiling()
     classes: list[str] | None = None
     relabel: dict[str, str | None] = {}
+    missing: Literal["error", "exclude"] = "error"
     exclude: Annotated[list[str], OneOrMore] = []
     splits: Annotated[list[UserPath], OneOrMore] = []
     folds: int | None = Field(default=None, ge=2, le=100)
@@ -78,7 +78,7 @@ class Settings(Strict):
     cohort: str | None = None
     encoder: str | None = None
     weights: UserPath | None = None
-    encoder_args: dict[str, bool | int | float | str] | None = None
+    encoder_args: dict[str, Annotated[bool | int | float | str, BeforeValidator(typed)]] | None = None
     normalization: Normalization | None = None
     precision: specs.Precision | None = None
     stain: specs.Stain | None = None
@@ -203,34 +203,5 @@ def _explain(error: Any, where: str) -> str:
     return f"{place}: {error['msg'].lower()}, but is {error['input']!r}."
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        data = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise SlidebagError(f"{path} cannot be read as a YAML config: {error}") from error
-    if not isinstance(data, dict):
-        raise SlidebagError(f"{path} is not a config: it must map `cohorts` and `experiments` to their entries.")
-    return data
-
-
 def load_config(data: dict[str, Any], where: str = "config") -> Config:
-    return validated(Config, _with_includes(data, ()), where)
-
-
-def _with_includes(data: dict[str, Any], chain: tuple[Path, ...]) -> dict[str, Any]:
-    """`data` laid over the files that it includes: paths, or the names of the configs that come with slidebag."""
-    data = dict(data)
-    merged: dict[str, Any] = {}
-    names = data.pop("include", [])
-    for name in map(str, names if isinstance(names, list) else [names]):
-        path = Path(name) if Path(name).suffix else workflow_root() / "config" / f"{name}.yaml"
-        if path in chain:
-            raise SlidebagError(f"{path} includes itself. Remove it from `include`.")
-        merged = _merge(merged, _with_includes(read_yaml(path), (*chain, path)))
-    return _merge(merged, data)
-
-
-def _merge(base: Any, top: Any) -> Any:
-    if isinstance(base, dict) and isinstance(top, dict):
-        return base | {key: _merge(base.get(key), value) for key, value in top.items()}
-    return top
+    return validated(Config, with_includes(data), where)

@@ -7,7 +7,8 @@ from typing import Any
 
 from slidebag.errors import SlidebagError, unknown
 from slidebag.plan.config import Config
-from slidebag.plan.recipes import DEFAULT_AGGREGATOR, METHOD_DEFAULTS, SHARED_DEFAULTS
+from slidebag.plan.encoders import definition_key
+from slidebag.plan.recipes import DEFAULT_AGGREGATOR, METHOD_DEFAULTS, SHARED_DEFAULTS, defaults_of
 from slidebag.plan.specs import Features, Head, Tiling, Training, Weights
 
 MODEL_SETTINGS = {*Head.model_fields, "recipe"}
@@ -26,6 +27,18 @@ class Experiment:
         defaults = SHARED_DEFAULTS | METHOD_DEFAULTS[self.method] | {"aggregator": DEFAULT_AGGREGATOR}
         return self.stated.get(name, defaults.get(name))
 
+    def setting(self, name: str) -> Any:
+        """Its value, stated or by default, in the last stage that it concerns."""
+        if name in MODEL_SETTINGS | TRAINING_SETTINGS:
+            return self.stated.get(name, defaults_of(self.method, self.stated).get(name))
+        if name in SHARED_DEFAULTS or name in METHOD_DEFAULTS[self.method]:
+            return self[name]
+        return self.upstream.setting(name) if self.upstream else None
+
+    @property
+    def stages(self) -> list["Experiment"]:
+        return [*self.upstream.stages, self] if self.upstream else [self]
+
     @property
     def root(self) -> "Experiment":
         return self.upstream.root if self.upstream else self
@@ -42,6 +55,7 @@ class Experiment:
             raise SlidebagError(f"The weights file {checkpoint} does not exist. Correct the path given for `weights`.")
         weights = Weights(
             name=self["encoder"],
+            definition=definition_key(self["encoder"]),
             checkpoint=checkpoint and fingerprint(checkpoint),
             arguments=self["encoder_args"],
             normalization=scaling and (scaling.mean, scaling.std),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from slidebag.files import read_json, write_json
 from slidebag.plan.paths import FINGERPRINTS
-from slidebag.plan.slide_files import slide_parts
+from slidebag.plan.slide_files import FEATURE_SUFFIXES, slide_parts
 from slidebag.plan.specs import digest
 
 BLOCKS, BLOCK = 16, 16_384
@@ -26,8 +26,9 @@ def fingerprint(path: Path, whole: bool = False) -> str:
     return hasher.hexdigest()[:16]
 
 
-def slide_fingerprint(path: Path, of_file: Callable[[Path], str] = fingerprint) -> str:
-    parts = [of_file(part) for part in slide_parts(path)]
+def slide_fingerprint(path: Path, of_file: Callable[[Path, bool], str] = fingerprint) -> str:
+    """Editing a compressed slide changes its size. Editing features does not, so every byte of those counts."""
+    parts = [of_file(part, part.name.lower().endswith(FEATURE_SUFFIXES)) for part in slide_parts(path)]
     return parts[0] if len(parts) == 1 else digest(parts)
 
 

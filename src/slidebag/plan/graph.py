@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,12 @@ from slidebag.plan.cohort import Cohort, shards
 from slidebag.plan.config import Config
 from slidebag.plan.experiments import Experiment
 from slidebag.plan.fingerprints import Fingerprints
+from slidebag.plan.given_splits import Fold
 from slidebag.plan.jobs import Job, with_ancestors
 from slidebag.plan.recipes import head_and_training
 from slidebag.plan.resources import Load, load_of
 from slidebag.plan.samples import Sample
 from slidebag.plan.specs import Dictionary, Features, Gate, Prediction, Run, Tuning, digest, slug
-from slidebag.plan.splits import Fold
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +34,7 @@ class Graph:
         self._failures: dict[str, SlidebagError] = {}
         self.fingerprints = Fingerprints()
         self.cohorts: dict[str, Cohort] = {}
+        self.external: set[tuple[Cohort, Cohort]] = set()  # trained on, and tested on
         self.jobs: dict[tuple[str, str], Job] = {}
         self.manifests: dict[str, Any] = {}
         self.locations: dict[str, dict[str, Any]] = {}
@@ -113,13 +113,33 @@ class Graph:
             jobs |= {run.path: job for run in group}
         return Trained(cohort, runs, jobs)
 
+    def validation(self, experiment: Experiment, trained: Trained) -> dict[tuple[int, int], Prediction]:
+        """Each run's prediction for its validation slides, if a threshold is to be fitted on them."""
+        if experiment["decision"] != "youden" or len(trained.cohort.classes) != 2:
+            return {}
+        slides = [self.slide_list(fold.val) for fold in trained.cohort.folds]
+        return {
+            (fold, seed): Prediction(run=run, slides=slides[fold], top_k=experiment.prediction_top_k)
+            for (fold, seed), run in trained.runs.items()
+        }
+
+    def scoring_inputs(
+        self, predictions: Iterable[Prediction], trained: Trained, source: Cohort, groups: list[list[Sample]]
+    ) -> list[Job]:
+        """What these predictions wait for. Their slides all lie in `groups`, a part of `source`."""
+        needs = []
+        for each in predictions:
+            needs += [trained.jobs[part.path] for part in (each.run, each.run.dictionary) if part]
+            for group in groups:
+                needs += self._bag_jobs(each.run, each.features, source, group, trained.jobs)
+        return needs
+
+    def validation_inputs(self, predictions: Iterable[Prediction], trained: Trained) -> list[Job]:
+        return self.scoring_inputs(predictions, trained, trained.cohort, [trained.cohort.development])
+
     def predicted(
-        self, predictions: list[Prediction], jobs: dict[Path, Job], source: Cohort, groups: list[list[Sample]]
+        self, predictions: list[Prediction], needs: list[Job], source: Cohort, groups: list[list[Sample]]
     ) -> Job:
-        """The job that scores test slides, which all lie in `groups`, a part of `source`. `jobs` trains each run."""
-        needs = [jobs[part.path] for each in predictions for part in (each.run, each.run.dictionary) if part]
-        for prediction, group in product(predictions, groups):
-            needs += self._bag_jobs(prediction.run, prediction.features, source, group, jobs)
         runs = tuple(prediction.run for prediction in predictions)
         load = load_of(source, [sample for group in groups for sample in group], runs)
         ordered = sorted(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from slidebag.plan.paths import RECEIPTS
@@ -17,9 +18,13 @@ class Job:
     needs: list["Job"]
     load: Load
 
-    @property
+    @cached_property
     def receipt(self) -> Path:
         return RECEIPTS / self.step / f"{self.name}.json"
+
+    @cached_property
+    def ancestors(self) -> frozenset["Job"]:
+        return frozenset(self.needs).union(*(job.ancestors for job in self.needs))
 
 
 def with_ancestors(jobs: Iterable[Job], steps: tuple[str, ...]) -> list[Job]:

@@ -1,25 +1,37 @@
 """Named outputs: tables, figures, models and the report. Each is an order, and the jobs that it waits for."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from slidebag.plan.cohort import Cohort
+from slidebag.plan.given_splits import PARTS
 from slidebag.plan.graph import Graph
 from slidebag.plan.jobs import Job
-from slidebag.plan.paths import FIGURES, MODELS, ORDERS, REPORT, TABLES
+from slidebag.plan.paths import (
+    FIGURES,
+    MODELS,
+    ORDERS,
+    PREDICTIONS,
+    RECEIPTS,
+    REPORT,
+    TABLES,
+    centers_path,
+    sections_path,
+)
 from slidebag.plan.specs import Strict, digest
-from slidebag.plan.splits import PARTS
 from slidebag.plan.tasks import CohortSummary
 
 Key = tuple[str, str]  # the kind of output, and its name
 FILES = {
-    "table": [TABLES / "{}.csv", TABLES / "{}.md", TABLES / "{}.tex"],
+    "table": [TABLES / "{}.csv", TABLES / "{}.md", TABLES / "{}.tex", PREDICTIONS / "{}.csv"],
     "figure": [FIGURES / "{}.png", FIGURES / "{}.pdf"],
     "model": [MODELS / "{}"],
     "report": [REPORT],
 }
+MODEL_FILE = re.compile(r"model\.json|\d+-[a-z]+\.safetensors|\.snakemake_timestamp|\.partial-.*")
 
 
 @dataclass(frozen=True)
@@ -42,8 +54,18 @@ def output_files(kind: str, name: str) -> list[Path]:
 
 
 def stamp_path(kind: str, name: str) -> Path:
-    """An output's own path has no key. This file holds its order's key, so its date shows when that last changed."""
     return ORDERS / kind / f"{name}.txt"
+
+
+def receipt_path(kind: str, name: str) -> Path:
+    return RECEIPTS / kind / f"{name}.json"
+
+
+def written_files(kind: str, name: str) -> list[Path]:
+    """All that the output's job may write. In a model's folder, that leaves out whatever the user has put there."""
+    if kind == "model":
+        return [path for path in sorted((MODELS / name).glob("*")) if MODEL_FILE.fullmatch(path.name)]
+    return output_files(kind, name) + ([sections_path(name), centers_path(name)] if kind == "table" else [])
 
 
 def cohort_summary(graph: Graph, cohort: Cohort) -> CohortSummary:

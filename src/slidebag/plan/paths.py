@@ -4,6 +4,7 @@ from pathlib import Path
 
 RESULTS = Path("results")
 TABLES = RESULTS / "tables"
+PREDICTIONS = RESULTS / "predictions"
 FIGURES = RESULTS / "figures"
 SPLITS = RESULTS / "splits"
 MASKS = RESULTS / "masks"
@@ -15,8 +16,9 @@ ERRORS = LOGS / "errors"
 STORE = RESULTS / "store"  # results named by their spec's key
 RECEIPTS = STORE / "receipts"  # one per finished job: all that Snakemake sees of the store
 MANIFESTS = STORE / "manifests"  # lists of slides, and orders, named by their content
-ORDERS = STORE / "orders"  # what each named table or figure currently stands for
+ORDERS = STORE / "orders"  # a stamp for each named output
 LOCATIONS = STORE / "locations.json"  # fingerprint -> where that file lies today
+FORCED = STORE / "forced.json"  # the files that this run of the workflow must replace
 RUNNING = STORE / "running.lock"
 FINGERPRINTS = STORE / "fingerprints.json"
 
@@ -26,7 +28,7 @@ def manifest_path(key: str) -> Path:
 
 
 def predictions_path(table: str) -> Path:
-    return RESULTS / "predictions" / f"{table}.csv"
+    return PREDICTIONS / f"{table}.csv"
 
 
 def centers_path(table: str) -> Path:

@@ -6,16 +6,18 @@ from functools import partial
 from filelock import FileLock
 
 from slidebag.errors import SlidebagError, raise_all, unknown
-from slidebag.files import read_json, write_json, write_text
+from slidebag.files import read_json, write_json
+from slidebag.plan.cells import CellPlanner
 from slidebag.plan.config import Config, FigureConfig, Row, TableConfig
+from slidebag.plan.entries import Entry, figure_entries, table_entries
 from slidebag.plan.experiments import Experiment, resolve
 from slidebag.plan.graph import Graph
 from slidebag.plan.jobs import with_ancestors
-from slidebag.plan.outputs import Key, Output, cohort_summary, output_files, stamp_path
+from slidebag.plan.outputs import Key, Output, cohort_summary, output_files
 from slidebag.plan.paths import LOCATIONS, STORE, manifest_path, sections_path
-from slidebag.plan.receipts import drop_if_stale
-from slidebag.plan.tables import CellPlanner, Entry, figure_entries, table_entries
-from slidebag.plan.tasks import FigureOrder, ModelOrder, ReportOrder, TableOrder
+from slidebag.plan.settings_in_effect import unused_settings
+from slidebag.plan.staleness import Audit
+from slidebag.plan.tasks import FigureOrder, ModelDescription, ModelOrder, ReportOrder, TableOrder
 
 
 class Plan:
@@ -29,8 +31,10 @@ class Plan:
         self.experiments = experiments = {name: resolve(config, name) for name in config.experiments}
         self._makers: dict[Key, Callable[[], Output]] = {}
         tables = config.tables or {"experiments": TableConfig(rows=[Row(experiment=name) for name in experiments])}
+        entries = {name: table_entries(config, name, table) for name, table in tables.items()}
+        raise_all(unused_settings(config, experiments, entries))
         for name, table in tables.items():
-            self._makers["table", name] = partial(self._table, name, table, table_entries(config, name, table))
+            self._makers["table", name] = partial(self._table, name, table, entries[name])
             self._makers["figure", f"{name}_roc"] = partial(self._table_figure, "roc", name)
         for name, figure in config.figures.items():
             self._makers["figure", name] = self._figure_maker(name, figure, list(tables))
@@ -68,14 +72,13 @@ class Plan:
     def hand_over(self) -> None:
         """Write what jobs read, and forget finished jobs whose files have since gone or changed."""
         STORE.mkdir(parents=True, exist_ok=True)
+        self.write_manifests()
         with FileLock(STORE / "plan.lock"):
             write_json(LOCATIONS, (read_json(LOCATIONS) if LOCATIONS.exists() else {}) | self.graph.locations)
+            audit = Audit(self.graph.jobs.values(), self.graph.fingerprints)
             self.graph.fingerprints.save()
-        self.write_manifests()
         for key, output in self.outputs.items():
-            write_text(stamp_path(*key), output.key)
-        for job in self.graph.jobs.values():
-            drop_if_stale(job.receipt)
+            audit.stamp(key, output)
 
     def write_manifests(self) -> None:
         for key, content in self.graph.manifests.items():
@@ -107,16 +110,22 @@ class Plan:
 
     def _model(self, name: str, experiment: Experiment) -> Output:
         trained = self.graph.trained(experiment)
-        order = ModelOrder(
+        model = ModelDescription(
             experiment=name,
             classes=trained.cohort.classes,
+            positive=trained.cohort.positive,
             decision=experiment["decision"],
             top_k=experiment.prediction_top_k,
             runs=list(trained.runs.values()),
             notes=trained.cohort.notes,
         )
-        jobs = [trained.jobs[run.path] for run in order.runs]
-        return Output(order, with_ancestors(jobs, steps=("train", "finetune", "dictionary", "weights")))
+        jobs = [trained.jobs[run.path] for run in model.runs]
+        if validation := list(self.graph.validation(experiment, trained).values()):
+            needs = self.graph.validation_inputs(validation, trained)
+            jobs.append(self.graph.predicted(validation, needs, trained.cohort, [trained.cohort.development]))
+        order = ModelOrder(model=model, validation=[each.path for each in validation])
+        read = ("train", "finetune", "dictionary", "weights", "predict", "import_features", "draw")
+        return Output(order, with_ancestors(jobs, steps=read))
 
     def _report(self) -> Output:
         """Of the tables and figures among the targets or, if there are none, of all."""

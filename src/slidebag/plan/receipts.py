@@ -1,30 +1,64 @@
-"""A job's receipt lists the files that it left in the store, with their sizes.
+"""A job's receipt lists the files that it left, and what all the jobs before it had left when it ran.
 
 Snakemake deletes a job's outputs when the job starts or fails. So the receipt is the only declared output, and
-finished slides and runs survive.
+finished slides and runs survive. Whether a receipt still holds is decided by content, since copying changes dates.
 """
 
 from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from slidebag.errors import SlidebagError
 from slidebag.files import read_json, write_json
-from slidebag.plan.paths import RUNNING
+from slidebag.plan.fingerprints import Fingerprints, fingerprint
+from slidebag.plan.paths import RECEIPTS, RUNNING
+from slidebag.plan.specs import digest
 
 
-def write_receipt(receipt: Path, products: Iterable[Path]) -> None:
-    write_json(receipt, {str(path): path.stat().st_size for path in products if path.exists()})
+@dataclass(frozen=True)
+class Receipt:
+    files: dict[str, list]  # each one's date and fingerprint
+    upstream: dict[str, str]  # the outcome of each job before it, by the path of that job's receipt
+    order: str | None  # of a named output: what it was made from, and by which code
+
+    @property
+    def outcome(self) -> str:
+        return digest({name: content for name, (_, content) in self.files.items()})
+
+    @property
+    def lacks_files(self) -> bool:
+        return not all(Path(name).exists() for name in self.files)
+
+    def files_differ(self, fingerprints: Fingerprints) -> bool:
+        return any(
+            path.exists() and path.stat().st_mtime_ns != date and fingerprints(path, _is_small(path)) != content
+            for path, (date, content) in zip(map(Path, self.files), self.files.values(), strict=True)
+        )
 
 
-def drop_if_stale(receipt: Path) -> None:
+def write_receipt(path: Path, products: Iterable[Path], inputs: Iterable[Path], order: str | None = None) -> None:
+    upstream: dict[str, str] = {}
+    for source in inputs:
+        if source.is_relative_to(RECEIPTS) and (receipt := read_receipt(source)):
+            upstream |= receipt.upstream | {str(source): receipt.outcome}
+    files = {
+        str(each): [each.stat().st_mtime_ns, fingerprint(each, _is_small(each))] for each in products if each.is_file()
+    }
+    write_json(path, asdict(Receipt(files, upstream, order)))
+
+
+def read_receipt(path: Path) -> Receipt | None:
     try:
-        fresh = all(Path(name).stat().st_size == size for name, size in read_json(receipt).items())
-    except (FileNotFoundError, ValueError):
-        fresh = False
-    if not fresh:
-        receipt.unlink(missing_ok=True)
+        return Receipt(**read_json(path))
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
+
+
+def _is_small(path: Path) -> bool:
+    """Beside a cohort's feature files, so that reading all of it costs little."""
+    return path.suffix == ".safetensors"
 
 
 def lock_results() -> BaseFileLock:

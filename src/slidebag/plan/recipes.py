@@ -72,14 +72,30 @@ SHARED_DEFAULTS: dict[str, Any] = {
 }
 
 
+# Stages 1 and 2 train CLAM without its instance loss.
+_WITHOUT_INSTANCE_LOSS = {"instance_weight": 0.0, "subtyping": False}
+
+
+def defaults_of(method: str, stated: dict[str, Any]) -> dict[str, Any]:
+    aggregator, recipe = stated.get("aggregator", DEFAULT_AGGREGATOR), stated.get("recipe", "default")
+    values = _DEFAULT[aggregator] | (_VIB.get(aggregator, {}) if recipe == "vib" else {})
+    return values | (_STAGE2_TRAINING if method == "finetune" else {}) | {"aggregator": aggregator, "recipe": recipe}
+
+
+def settings_of(aggregator: str, method: str) -> set[str]:
+    return set(_DEFAULT[aggregator]) - set(_WITHOUT_INSTANCE_LOSS if method in ("vib", "finetune") else ())
+
+
+def aggregators_with(setting: str) -> list[str]:
+    outside = " (outside stages 1 and 2)" if setting in _WITHOUT_INSTANCE_LOSS else ""
+    return [name + outside for name, defaults in _DEFAULT.items() if setting in defaults]
+
+
 def head_and_training(method: str, stated: dict[str, Any]) -> tuple[Head, Training]:
-    aggregator = stated.get("aggregator", DEFAULT_AGGREGATOR)
-    values = _DEFAULT[aggregator] | (_VIB.get(aggregator, {}) if stated.get("recipe") == "vib" else {})
-    if method == "finetune":
-        values |= _STAGE2_TRAINING
-    values = {name: stated.get(name, default) for name, default in values.items()}
+    values = {name: stated.get(name, default) for name, default in defaults_of(method, stated).items()}
+    aggregator, _ = values.pop("aggregator"), values.pop("recipe")
     if aggregator == "clam_sb" and method in ("vib", "finetune"):
-        values |= {"instance_weight": 0.0, "subtyping": False}  # these stages train CLAM without its instance loss
+        values |= _WITHOUT_INSTANCE_LOSS
     if aggregator == "transmil" and values["width"] % 8:
         raise SlidebagError(f"transmil has 8 heads, so its `width` must be a multiple of 8, not {values['width']}.")
     training = Training(**{name: values.pop(name) for name in Training.model_fields})

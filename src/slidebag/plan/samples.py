@@ -4,19 +4,21 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from slidebag.errors import SlidebagError, listing, raise_all, unknown
 from slidebag.plan.config import CohortConfig
 from slidebag.plan.fingerprints import Fingerprints, slide_fingerprint
-from slidebag.plan.sheets import SheetRow, clean, folded, read_sheet
+from slidebag.plan.labels import missing_labels_message, relabel, unlabelled
+from slidebag.plan.patients import JOINED, Identifier, assign_patients, identifiers, join_clinical
+from slidebag.plan.sheets import Sheet, SheetRow, read_sheet
 from slidebag.plan.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES, slide_parts, stem
 from slidebag.plan.specs import digest
+from slidebag.plan.spelling import clean, commonest_spellings, is_placeholder, simplified, value_key
 
 MOST_PROBLEMS = 50
-TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}(?=-)")
 
 
 @dataclass(frozen=True)
@@ -34,94 +36,119 @@ class Sample:
     mpp: float | None = None
     annotation: Path | None = None
     tissue: Path | None = None
+    aliases: tuple[str, ...] = ()  # all that its patient and case are called, in any column
+    cells: dict[str, str] = field(default_factory=dict)  # its row, by header
+
+    @property
+    def content(self) -> str:
+        return self.key.partition("-")[0]
 
 
-def read_samples(config: CohortConfig, fingerprints: Fingerprints) -> tuple[list[Sample], dict[str, str], list[str]]:
-    """The cohort's slides, the reason for each one that the config leaves out, and what is wrong with any row."""
-    rows = _read_rows(config)
-    excluded = _exclusions(config, rows)
-    rows = [row for row in rows if row.cells["slide_id"] not in excluded]
-    for column in ("label", "patient_id", "center"):
-        _unify_spellings(rows, column)
+@dataclass
+class Listing:
+    """What a cohort's sheets come to."""
+
+    samples: list[Sample] = field(default_factory=list)
+    excluded: dict[str, str] = field(default_factory=dict)  # the reason for each slide that the config leaves out
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def read_samples(config: CohortConfig, fingerprints: Fingerprints) -> Listing:
+    found = Listing()
+    sheet, columns = _read_sheets(config)
+    _leave_out(config, sheet.rows, found)
+    kept = [number for number, row in enumerate(sheet.rows) if row.cells["slide_id"] not in found.excluded]
+    rows = [sheet.rows[number] for number in kept]
+    columns = [replace(column, cells=[column.cells[number] for number in kept]) for column in columns]
+    assign_patients(replace(sheet, rows=rows), columns, config.columns.get("patient_id"), found.notes)
+    _clear_unknown_centers(config, rows, found.notes)
+    for name in ("label", "center"):
+        spelling = commonest_spellings((row.cells[name] for row in rows), value_key)
+        for row in rows:
+            row.cells[name] = spelling[row.cells[name]]
     _files_under.cache_clear()
-    samples, problems = [], []
-    for row in rows:
+    for number, row in enumerate(rows):
         try:
-            samples.append(_sample(row, config, fingerprints))
+            aliases = tuple(filter(None, (column.cells[number] for column in columns)))
+            found.samples.append(_sample(row, aliases, config, fingerprints))
         except SlidebagError as error:
-            problems.append(f"{row.where}: {error}")
-    problems += _repeats(config, samples)
-    problems[MOST_PROBLEMS:] = [f"... and {len(problems) - MOST_PROBLEMS} more."] * (len(problems) > MOST_PROBLEMS)
-    if not samples:
-        raise_all(problems or [f"{config.samples} lists no slides. Add a row for each."])
-    return samples, excluded, problems
+            found.problems.append(f"{row.where}: {error}")
+    found.problems += _repeats(config, found.samples)
+    if len(found.problems) > MOST_PROBLEMS:
+        found.problems[MOST_PROBLEMS:] = [f"... and {len(found.problems) - MOST_PROBLEMS} more."]
+    if not found.samples:
+        cause = "has no slide that the config keeps. Check the labels" if sheet.rows else "lists no slides. Add them"
+        raise_all(found.problems or [f"{config.samples} {cause}."])
+    return found
 
 
-def _read_rows(config: CohortConfig) -> list[SheetRow]:
+def slide_id(row: SheetRow) -> str:
+    return stem(row.cells.get("slide_id") or _as_path(row.cells.get("path", "")).name)
+
+
+def _read_sheets(config: CohortConfig) -> tuple[Sheet, list[Identifier]]:
+    """The sample sheet with any clinical cells joined to it, and the columns of both that could name its patients."""
     assert config.samples
     names = {str(column): name for column, name in config.columns.items()}
     required: list[Collection[str]] = [("slide_id", "path") if config.features or config.slides else ("path",)]
+    sheets = [sheet := read_sheet(config.samples, required if config.clinical else [*required, ("label",)], names)]
     if config.clinical:
-        rows = read_sheet(config.samples, [*required, ("patient_id",)], names)
-        _join_patients(rows, read_sheet(config.clinical, [("patient_id",), ("label",)], names))
-    else:
-        rows = read_sheet(config.samples, [*required, ("label",)], names)
-    if rows and (absent := [name for column, name in names.items() if all(column not in row.cells for row in rows)]):
-        raise SlidebagError(f"{config.samples} has no column '{absent[0]}'. Correct the cohort's `columns`.")
-    for row in rows:
-        row.cells["slide_id"] = stem(row.cells.get("slide_id") or _as_path(row.cells.get("path", "")).name)
-    return rows
+        wanted = JOINED if "label" in sheet.headers else ("label",)
+        sheets.append(read_sheet(config.clinical, [("patient_id",), wanted], names))
+    headers = {simplified(name) for each in sheets for found in each.headers.values() for name in found}
+    if absent := [name for name in names.values() if simplified(name) not in headers]:
+        places = " or ".join(str(each.path) for each in sheets)
+        raise SlidebagError(f"There is no column '{absent[0]}' in {places}. Correct the cohort's `columns`.")
+    for row in sheet.rows:
+        row.cells["slide_id"] = slide_id(row)
+    return sheet, identifiers(sheet) + (join_clinical(*sheets) if config.clinical else [])
 
 
-def _join_patients(rows: list[SheetRow], clinical: list[SheetRow]) -> None:
-    patients: dict[str, dict[str, str]] = {}
-    for row in clinical:
-        cells = {column: text for column, text in row.cells.items() if column in ("label", "center", "split")}
-        if patients.setdefault(folded(row.cells["patient_id"]), cells) != cells:
-            raise SlidebagError(f"{row.where}: patient '{row.cells['patient_id']}' has two different rows. Keep one.")
-    for row in rows:
-        row.cells.update(patients.get(folded(row.cells["patient_id"]), {"label": ""}))
+def _leave_out(config: CohortConfig, rows: list[SheetRow], found: Listing) -> None:
+    ids = [row.cells["slide_id"] for row in rows]
+    found.excluded = {stem(clean(name)): "listed under `exclude`" for name in config.exclude}
+    raise_all(f"exclude: {unknown('slide', name, ids)}" for name in sorted(found.excluded.keys() - set(ids)))
+    found.excluded |= relabel(config, rows)
+    missing = unlabelled(config, [row for row in rows if row.cells["slide_id"] not in found.excluded])
+    if missing and config.missing == "error":
+        found.problems.append(missing_labels_message(config, missing))
+    for row in missing:
+        found.excluded[row.cells["slide_id"]] = "no label" + (f" ('{text}')" if (text := row.cells["label"]) else "")
+    # A slide is left out by its id, which must not take a second row with it.
+    twice = [name for name, count in Counter(ids).items() if count > 1 and name in found.excluded]
+    if twice := sorted(set(twice) - {stem(clean(name)) for name in config.exclude} - {""}):
+        found.problems.append(f"{config.samples}: the ids {listing(twice)} are used twice. Give each slide its own.")
 
 
-def _exclusions(config: CohortConfig, rows: list[SheetRow]) -> dict[str, str]:
-    """Apply `relabel`, and say why each slide that it or `exclude` removes is gone."""
-    ids = {row.cells["slide_id"] for row in rows}
-    excluded = {stem(clean(name)): "listed under `exclude`" for name in config.exclude}
-    raise_all(f"exclude: {unknown('slide', name, ids)}" for name in excluded if name not in ids)
-    relabel = {folded(old): new for old, new in config.relabel.items()}
-    for row in rows:
-        label = relabel.get(folded(row.cells["label"]), row.cells["label"])
-        if label is None:
-            excluded[row.cells["slide_id"]] = f"`relabel` leaves out the label '{row.cells['label']}'"
-        else:
-            row.cells["label"] = label
-    return excluded
+def _clear_unknown_centers(config: CohortConfig, rows: list[SheetRow], notes: list[str]) -> None:
+    texts = {row.cells.setdefault("center", "") for row in rows}
+    held_out = set(map(value_key, config.holdout_center))
+    blanks = {text for text in texts if is_placeholder(text) and value_key(text) not in held_out}
+    without = [row for row in rows if row.cells["center"] in blanks]
+    if without and texts != {""}:
+        spelt = listing(f"'{text}'" for text in sorted(blanks))
+        notes.append(f"{len(without)} slides have no centre: their cell says {spelt}.")
+    for row in without:
+        row.cells["center"] = ""
 
 
-def _unify_spellings(rows: list[SheetRow], column: str) -> None:
-    """Give `Tumor` and `tumor` the commoner of the two spellings."""
-    counts = Counter(row.cells[column] for row in rows if column in row.cells)
-    spelling = {folded(text): text for text in sorted(counts, key=lambda text: (counts[text], text))}
-    for row in rows:
-        if column in row.cells:
-            row.cells[column] = spelling[folded(row.cells[column])]
-
-
-def _sample(row: SheetRow, config: CohortConfig, fingerprints: Fingerprints) -> Sample:
+def _sample(row: SheetRow, aliases: tuple[str, ...], config: CohortConfig, fingerprints: Fingerprints) -> Sample:
     assert config.samples
     cells, name, folder = row.cells, row.cells["slide_id"], config.samples.parent
     if not name:
         raise SlidebagError("the row names no slide. Fill it in or delete it.")
-    for column in ("label", "patient_id"):
-        if cells.get(column) == "":
-            raise SlidebagError(f"slide '{name}' has no {column}. Fill it in, or list the slide under `exclude`.")
+    if not cells["patient_id"]:
+        raise SlidebagError(
+            f"slide '{name}' has no patient. Fill it in, list the slide under `exclude`, or name a complete "
+            "column as `patient_id` under `columns`."
+        )
     path = _locate(cells, config, folder)
     annotation, tissue = (
-        _existing(folder / _as_path(cells[column])) if cells.get(column) else None
+        _existing(folder / _as_path(cells[column])) if not is_placeholder(cells.get(column, "")) else None
         for column in ("annotation", "tissue")
     )
-    mpp = _mpp(cells["mpp"]) if cells.get("mpp") and not config.features else None
-    barcode = TCGA_PATIENT.match(name)
+    mpp = _mpp(cells["mpp"]) if not (config.features or is_placeholder(cells.get("mpp", ""))) else None
     try:
         content, size = slide_fingerprint(path, fingerprints), sum(part.stat().st_size for part in slide_parts(path))
         key = (
@@ -129,9 +156,8 @@ def _sample(row: SheetRow, config: CohortConfig, fingerprints: Fingerprints) -> 
         )
     except OSError as error:
         raise SlidebagError(f"{error.filename} cannot be read: {error.strerror}. Check its permissions.") from error
-    patient = cells.get("patient_id") or (barcode[0] if barcode else name)
-    center, split = cells.get("center", ""), cells.get("split", "")
-    return Sample(name, key, path, size, cells["label"], patient, center, split, mpp, annotation, tissue)
+    told = cells["label"], cells["patient_id"], cells["center"], cells.get("split", "")
+    return Sample(name, key, path, size, *told, mpp, annotation, tissue, aliases, row.by_header)
 
 
 def _locate(cells: dict[str, str], config: CohortConfig, sheet_folder: Path) -> Path:
@@ -187,7 +213,7 @@ def _repeats(config: CohortConfig, samples: Iterable[Sample]) -> list[str]:
     by_id, by_content = defaultdict(list), defaultdict(list)
     for sample in samples:
         by_id[sample.id].append(sample.path)
-        by_content[sample.key.partition("-")[0]].append(sample.id)
+        by_content[sample.content].append(sample.id)
     return [
         f"{config.samples}: the id '{name}' is used {len(paths)} times ({listing(paths)}). Give each slide its own."
         for name, paths in by_id.items()

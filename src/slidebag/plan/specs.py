@@ -106,6 +106,7 @@ class Weights(Spec):
     """A pretrained encoder: a name, and the fingerprint of a local checkpoint if it does not come from the hub."""
 
     name: str
+    definition: str | None = None  # of a built-in encoder
     checkpoint: str | None = None
     arguments: dict[str, bool | int | float | str] | None = None
     normalization: tuple[tuple[float, float, float], tuple[float, float, float]] | None = None
@@ -228,6 +229,8 @@ class Run(Spec):
 
 class Prediction(Spec):
     """A run's output on the slides in the manifest `slides`, which holds no labels."""
+
+    VERSION: ClassVar[int] = 2
 
     run: Run
     slides: str

@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Literal
+
+from pydantic import PositiveInt
 
 from slidebag.files import read_json
 from slidebag.plan.paths import manifest_path
@@ -46,6 +48,10 @@ class WeightsTask(Task):
 
 
 class TileTask(Task):
+    """Its VERSION is that of tissue detection. Features are kept wherever a new version lays the same tiles."""
+
+    VERSION: ClassVar[int] = 1
+
     tiling: Tiling
     slides: str
 
@@ -98,7 +104,9 @@ class Scored(Strict):
 
     seed: int
     fold: int
+    split: str
     prediction: Path
+    validation: Path | None  # its prediction for the validation slides, if its threshold is fitted on them
     run: Path
     dictionary: Path | None
 
@@ -115,7 +123,8 @@ class Cell(Strict):
     cohorts: list[str]  # trained on, and tested on
     corruption: Corruption | None
     classes: list[str]
-    decision: str
+    positive: int
+    crossed: bool  # whether some of its runs train on others' test slides
     tiling: Tiling | None
     features: Path  # the folder of its first run's test features
     runs: list[Scored]
@@ -145,13 +154,21 @@ class FigureOrder(Strict):
     table: TableOrder
 
 
-class ModelOrder(Strict):
+class ModelDescription(Strict):
+    """What model.json says about a model."""
+
     experiment: str
     classes: list[str]
-    decision: str
-    top_k: int | None
+    positive: int = -1
+    decision: Literal["argmax", "youden"]
+    top_k: PositiveInt | None
     runs: list[Run]
     notes: list[str]
+
+
+class ModelOrder(Strict):
+    model: ModelDescription
+    validation: list[Path]  # each run's prediction for its validation slides, if its threshold is fitted on them
 
 
 class CohortSummary(Strict):

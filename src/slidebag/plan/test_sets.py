@@ -1,5 +1,6 @@
 """The slides that a model is scored on: its cohort's own, those corrupted, or another cohort's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from slidebag.errors import SlidebagError, listing, unknown
@@ -7,8 +8,9 @@ from slidebag.plan.cohort import Cohort
 from slidebag.plan.config import TestSetConfig
 from slidebag.plan.graph import Graph
 from slidebag.plan.samples import Sample
-from slidebag.plan.sheets import folded
+from slidebag.plan.slide_files import stem
 from slidebag.plan.specs import Corruption, digest
+from slidebag.plan.spelling import id_key, patient_key
 
 OWN = "test"
 
@@ -37,6 +39,7 @@ def test_set(graph: Graph, name: str, trained_on: Cohort) -> TestSet:
             raise SlidebagError(f"test_sets.{name}: `draw` samples another cohort. Name one with `cohort`.")
         return TestSet(source, source.tested, [fold.test for fold in source.folds], source.test_groups, corruption)
     _check_external(name, entry, source, trained_on)
+    graph.external.add((trained_on, source))
     slides = _draw(name, source, trained_on, entry.draw) if entry.draw else source.samples
     return TestSet(source, slides, [slides] * len(trained_on.folds), [source.samples], corruption)
 
@@ -47,16 +50,25 @@ def _check_external(name: str, entry: TestSetConfig, source: Cohort, trained_on:
         raise SlidebagError(f"{where} must both have slides, or both have imported features.")
     if source.config.tiles != trained_on.config.tiles:
         raise SlidebagError(f"{where} are tiled differently. Give both the same `tiles`.")
-    seen = {sample.key.partition("-")[0] for sample in trained_on.development}
-    if shared := [sample.id for sample in source.samples if sample.key.partition("-")[0] in seen]:
+    if shared := _shared(source, trained_on, lambda sample: {sample.content: sample.id}):
         raise SlidebagError(f"{where} share the slides {listing(shared)}. List them under `exclude` in one.")
-    patients = {folded(sample.patient) for sample in trained_on.development}
-    shared = sorted({sample.patient for sample in source.samples if folded(sample.patient) in patients})
-    if shared and not entry.distinct_patients:
-        raise SlidebagError(
-            f"{where} share the patients {listing(shared)}. Exclude their slides from one, or set "
-            "`distinct_patients: true` if the same ids mean different people."
-        )
+    # A slide keeps its id when it is converted or encoded again, though not its content.
+    for kind, names in ("patients", _patient_names), ("slides", lambda each: {id_key(stem(each.id)): each.id}):
+        if not entry.distinct_patients and (shared := _shared(source, trained_on, names)):
+            raise SlidebagError(
+                f"{where} share the {kind} {listing(shared)}. Exclude those slides from one, or set "
+                "`distinct_patients: true` if the same ids mean different people."
+            )
+
+
+def _patient_names(sample: Sample) -> dict[str, str]:
+    return {patient_key(name): name for name in (sample.patient, *sample.aliases)}
+
+
+def _shared(source: Cohort, trained_on: Cohort, names: Callable[[Sample], dict[str, str]]) -> list[str]:
+    """`names` gives what to compare a slide by, and how to show each."""
+    seen = {key for sample in trained_on.development for key in names(sample)}
+    return sorted({name for sample in source.samples for key, name in names(sample).items() if key in seen})
 
 
 def _draw(name: str, source: Cohort, trained_on: Cohort, size: int) -> list[Sample]:

@@ -5,27 +5,36 @@ Errors end the process here, because Snakemake would wrap them in a traceback.
 
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from pathlib import Path
 from typing import Any
 
-from slidebag.errors import exit_on_error, raise_all
+from slidebag.errors import exit_on_error, listing, raise_all
 from slidebag.files import write_csv
 from slidebag.plan import resources
 from slidebag.plan.cohort import Cohort
 from slidebag.plan.config import load_config
+from slidebag.plan.given_splits import PARTS
 from slidebag.plan.jobs import Job
-from slidebag.plan.outputs import Output, output_files, stamp_path
-from slidebag.plan.paths import ERRORS, SPLITS
+from slidebag.plan.outputs import Output, output_files, stamp_path, written_files
+from slidebag.plan.paths import ERRORS, MODELS, SPLITS
 from slidebag.plan.plan import Plan
 from slidebag.plan.receipts import lock_results
-from slidebag.plan.splits import PARTS
+from slidebag.plan.staleness import mark_forced
 from slidebag.plan.tasks import FeatureTask
+from slidebag.plan.yaml_files import merge, read_yaml
 
 
 class Workflow:
-    def __init__(self, config: dict[str, Any], where: str, submitting: bool) -> None:
-        """`submitting` is false inside a cluster job, which plans only to find its own task again."""
+    def __init__(self, files: Sequence[Path], overrides: Mapping[str, Any], submitting: bool) -> None:
+        """`submitting` is false inside a cluster job, which plans only to find its own task again.
+
+        The config files are read again here, because Snakemake's reading changes what was typed.
+        """
         with exit_on_error():
+            config = reduce(merge, [*map(read_yaml, files), dict(overrides)])
+            where = ", ".join(map(str, files)) or "config"
             self.plan = Plan(load_config(config or {"include": "config"}, where))
             self.plan.expand()  # an output whose data is missing is an error only once it is asked for
             if submitting:
@@ -75,15 +84,24 @@ class Workflow:
     def order_runtime(self, kind: str) -> Callable[..., int]:
         return lambda wildcards, attempt: attempt * (15 + self._slides_scored(kind, wildcards) // 20_000)
 
-    def on_start(self) -> None:
-        """A dry run never gets here, so it commits no patient to a split."""
+    def on_start(self, scheduled: list[str], forced: Callable[[str, str], bool]) -> None:
+        """A dry run never gets here, so it commits no patient to a split.
+
+        `scheduled` are the files about to be made, and `forced` says whether the user forces a rule's file.
+        """
         with exit_on_error():
             self._lock = lock_results()
+            raise_all(_files_at_risk([Path(path) for path in scheduled]))
+        due = set(scheduled)
+        jobs = [job for job in self.plan.graph.jobs.values() if str(job.receipt) in due]
+        chosen = {job for job in jobs if forced(job.step, str(job.receipt))}
+        mark_forced(job for job in jobs if job in chosen or not chosen.isdisjoint(job.ancestors))
         shutil.rmtree(ERRORS, ignore_errors=True)
         cohorts = self.plan.graph.cohorts.values()
         for note in dict.fromkeys(note for cohort in cohorts for note in cohort.notes):
             print(f"Note: {note}", file=sys.stderr)
         for cohort in cohorts:
+            _list_exclusions(cohort)
             if cohort.is_split:
                 cohort.ledger.save()
                 write_csv(SPLITS / f"{cohort.name}.csv", _split_sheet(cohort))
@@ -105,6 +123,22 @@ class Workflow:
 
     def _job(self, step: str, wildcards: Any) -> Job:
         return self.plan.graph.jobs[step, wildcards.job]
+
+
+def _files_at_risk(scheduled: list[Path]) -> Iterator[str]:
+    """Snakemake empties a model's folder before it is made again."""
+    for folder in (path for path in scheduled if path.parent == MODELS):
+        if others := sorted(set(folder.glob("[!.]*")) - set(written_files("model", folder.name))):
+            yield f"{folder} is about to be made again, which would delete {listing(others)}. Move that elsewhere."
+
+
+def _list_exclusions(cohort: Cohort) -> None:
+    path = SPLITS / f"{cohort.name}.excluded.csv"
+    if cohort.excluded:
+        write_csv(path, [("slide_id", "reason"), *cohort.excluded.items()])
+        print(f"Note: {path} lists the slides that are left out: {listing(cohort.excluded, 10)}.", file=sys.stderr)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _split_sheet(cohort: Cohort) -> Iterator[list[str]]:

@@ -23,7 +23,7 @@ def roc_curves(order: TableOrder) -> Figure:
     for ax, (title, cells) in zip(axes, blocks.items(), strict=True):
         ax.plot([0, 1], [0, 1], color="#BBBBBB", linewidth=0.7)
         for number, cell in enumerate(cells):
-            result, name = CellResult(cell), order.describe(cell, without=cell.block)
+            result, name = CellResult.load(cell), order.describe(cell, without=cell.block)
             classes = [1] if len(cell.classes) == 2 else range(len(cell.classes))
             pairs = [
                 (result.labels[run.slides] == each, run.probabilities[:, each])
@@ -49,7 +49,7 @@ def bars(order: TableOrder) -> Figure:
     figure, axes = panels(len(blocks), 5.5, 1 + 0.4 * max(map(len, blocks.values())), columns=2)
     for ax, (title, cells) in zip(axes, blocks.items(), strict=True):
         for number, cell in enumerate(cells):
-            values = resample(CellResult(cell))
+            values = resample(CellResult.load(cell))
             auc, low, high = (summarize(values)[name] for name in ("auc", "auc_low", "auc_high"))
             ax.barh(number, auc, 0.65, color=colour(5))
             ax.plot([low, high], [number] * 2, color="black", linewidth=1)
@@ -77,7 +77,7 @@ def severity(order: TableOrder) -> Figure:
     figure, (ax,) = panels(1, 5, 3.4)
     for number, ((name, corruptions), cells) in enumerate(lines.items()):
         cells = dict(sorted((cells | ({0: clean[name]} if name in clean else {})).items()))
-        values = [summarize(resample(CellResult(cell))) for cell in cells.values()]
+        values = [summarize(resample(CellResult.load(cell))) for cell in cells.values()]
         auc, low, high = ([value[column] for value in values] for column in ("auc", "auc_low", "auc_high"))
         ax.fill_between(list(cells), low, high, color=colour(number), alpha=0.15, linewidth=0)
         label = f"{name}: {' + '.join(corruptions)}"
@@ -93,7 +93,7 @@ def tsne(order: TableOrder) -> Figure:
     from sklearn.preprocessing import normalize
 
     cell = order.cells[0]
-    result = CellResult(cell)
+    result = CellResult.load(cell)
     if not result.runs:
         return nothing_to_show("Every run diverged.")
     slides, arrays = clustered_slides(cell, result.runs[0])

@@ -68,7 +68,7 @@ def worst_mistakes(result: CellResult) -> list[Mistake]:
     worst = sorted((number for number in right if wrong[number]), key=lambda number: np.mean(right[number]))[:WORST]
     tiles: dict[int, list] = defaultdict(list)
     for run in result.runs if result.cell.tiling and worst else []:
-        for number, each in run.tiles().items():
+        for number, each in result.tiles(run).items():
             tiles[number] += [each] * (number in worst)
     return [
         Mistake(

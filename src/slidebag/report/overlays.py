@@ -25,12 +25,12 @@ Tiles = dict[str, np.ndarray]
 
 def smallest_lesion(order: TableOrder) -> Figure:
     """The test slide with the least outlined area, its outline, and the first run's top K tiles."""
-    result, outlines = CellResult(order.cells[0]), Outlines()
+    result, outlines = CellResult.load(order.cells[0]), Outlines()
     areas = _lesion_areas(result, outlines)
     if not areas:
         return nothing_to_show("No test slide has an outline." if result.runs else "Every run diverged.")
     number = min(areas, key=areas.__getitem__)
-    slide, tiles = result.truth[number], result.runs[0].tiles()[number]
+    slide, tiles = result.truth[number], result.tiles(result.runs[0])[number]
     lesion, chosen = outlines.lesion_tiles(slide, tiles), tiles["selected"]
     figure, axes = panels(2, 4, 4)
     _show_slide(axes, slide, tiles, outlines)
@@ -47,7 +47,7 @@ def attention_shift(order: TableOrder) -> Figure:
     The slide is chosen without looking at either: it has the median lesion size or, without outlines, is the first
     of the last class.
     """
-    result, baseline, outlines = CellResult(order.cells[0]), CellResult(order.cells[1]), Outlines()
+    result, baseline, outlines = CellResult.load(order.cells[0]), CellResult.load(order.cells[1]), Outlines()
     if not result.runs:
         return nothing_to_show("Every run diverged.")
     run, areas = result.runs[0], _lesion_areas(result, outlines)
@@ -56,7 +56,7 @@ def attention_shift(order: TableOrder) -> Figure:
     )
     by_size = sorted(areas, key=areas.__getitem__)
     number = by_size[len(by_size) // 2] if areas else int(run.slides[result.labels[run.slides].argmax()])
-    tiles, before = run.tiles()[number], same.tiles()[number]
+    tiles, before = result.tiles(run)[number], baseline.tiles(same)[number]
     figure, axes = panels(2, 4, 4)
     _show_slide(axes, result.truth[number], tiles, outlines)
     _mark(axes[1], tiles, softmax(tiles["attention"]) > softmax(before["attention"]), "more attention with IBMIL")
@@ -71,7 +71,7 @@ def _lesion_areas(result: CellResult, outlines: Outlines) -> dict[int, float]:
     areas = {
         number: outlines.shape(result.truth[number], tiles).area / float(tiles["footprint"]) ** 2
         for run in result.runs[:1]
-        for number, tiles in run.tiles().items()
+        for number, tiles in result.tiles(run).items()
         if result.truth[number].annotation
     }
     return {number: area for number, area in areas.items() if area > 0}

@@ -83,7 +83,7 @@ def _experiments(order: ReportOrder) -> list[dict[str, Any]]:
         chosen.setdefault((cell.experiment, cell.cohorts[0]), (table, cell))
     found = []
     for table, cell in list(chosen.values())[:MOST_EXPERIMENTS]:
-        if (result := CellResult(cell)).runs:
+        if (result := CellResult.load(cell)).runs:
             name = table.describe(cell.model_copy(update={"label": cell.experiment}), without=["cohort"])
             title = f"{name} on {cell.cohorts[1]}" + (f", {cell.test_set}" if cell.test_set != "test" else "")
             found.append({"title": title, "figure": training_and_confusion(result), "mistakes": worst_mistakes(result)})

@@ -1,7 +1,7 @@
 """A table's numbers as CSV, Markdown and LaTeX. Users' text stays text in all three."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,12 @@ from slidebag.evaluation.summary import Summary
 from slidebag.files import spreadsheet_text, write_json, write_text
 from slidebag.plan.paths import TABLES, centers_path, predictions_path, sections_path
 from slidebag.plan.tasks import TableOrder
+from slidebag.report.captions import BY_CENTER, caption
 
-HEADINGS = {"auc": "AUC", "f1": "F1", "accuracy": "Accuracy", "precision": "Precision", "recall": "Recall"}
+HEADINGS = {"auc": "AUC", "accuracy": "Accuracy", "sensitivity": "Sensitivity", "specificity": "Specificity"}
+HEADINGS |= {"f1": "Macro F1", "precision": "Macro precision", "recall": "Macro recall"}
 LOCALIZATION = {"gate_auc": "Gate AUC", "attention_auc": "Attention AUC", "top_k_hit": "Top K holds a lesion tile"}
 AUDIT = {"cluster_center_ami": "Clusters and centre", "cluster_label_ami": "Clusters and label"}
-METHOD = (
-    "Mean ± standard deviation over runs. In brackets, 95% intervals: for AUC by a bootstrap over patients; for ΔAUC, "
-    "the paired difference from the reference row, over patients and seeds. N/A: diverged, or a class is absent."
-)
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "Δ": r"$\Delta$", "β": r"$\beta$", "µ": r"$\mu$"}
 LATEX |= {character: "\\" + character for character in "&%$#_{}"}
@@ -35,7 +33,9 @@ class Section:
 def write_table(order: TableOrder, summary: Summary) -> None:
     parts, note = sections(order, summary.cells, summary.centers), " ".join(order.notes)
     _write_frame(predictions_path(order.name), summary.predictions, note)
-    _write_frame(centers_path(order.name), summary.centers, note)
+    centers_path(order.name).unlink(missing_ok=True)
+    if len(summary.centers):
+        _write_frame(centers_path(order.name), summary.centers, note)
     _write_frame(TABLES / f"{order.name}.csv", summary.cells, note, "%.6g")
     write_text(TABLES / f"{order.name}.md", "\n".join(_markdown(part, first=part is parts[0]) for part in parts))
     write_json(sections_path(order.name), [vars(part) for part in parts])
@@ -55,13 +55,17 @@ def sections(order: TableOrder, cells: pd.DataFrame, centers: pd.DataFrame) -> l
     }
     header, rows = [*lead, "n", "Runs", *HEADINGS.values(), "ΔAUC", *published.values()], []
     references = {cell.reference for cell in order.cells}
+    # Where the first row has several cells for the same shared settings, the others say which one they meet.
+    blocks = [(str(cell.block), cell.test_set) for cell in order.cells if cell.reference is None]
+    name_references = len(set(blocks)) < len(blocks)
     for number, row in enumerate(cells.to_dict("records")):
         runs = f"{row['runs']} ({row['diverged']} diverged)" if row["diverged"] else str(row["runs"])
         gain = _gain(row) if row["reference"] else "reference" if number in references else ""
+        gain += f" against {row['reference']}" if name_references and row["reference"] else ""
         rows.append(
             [*names[number], str(row["n"]), runs, *_metrics(row), gain, *(_number(row[name], "") for name in published)]
         )
-    found = [Section(order.title, header, rows, " ".join([*order.notes, METHOD]))]
+    found = [_remarked(Section(order.title, header, rows, caption(order, cells)), cells)]
     extras = [
         ("Tiles against the outlines", LOCALIZATION, "Means over runs and outlined test slides."),
         (
@@ -70,16 +74,25 @@ def sections(order: TableOrder, cells: pd.DataFrame, centers: pd.DataFrame) -> l
             "Adjusted mutual information on training slides: 0 by chance, 1 at most.",
         ),
     ]
-    for title, columns, caption in extras:
+    for title, columns, legend in extras:
         if set(columns) <= set(cells):
             values = cells[list(columns)].dropna(how="all")
             rows = [[*names[number], *(_number(value, "") for value in row)] for number, *row in values.itertuples()]
-            found.append(Section(title, [*lead, *columns.values()], rows, caption))
+            found.append(Section(title, [*lead, *columns.values()], rows, legend))
     if len(centers):
         records = zip(centers.index, centers.to_dict("records"), strict=True)
         rows = [[*names[number], row["center"], str(row["n"]), *_metrics(row)] for number, row in records]
-        found.append(Section("By centre", [*lead, "Centre", "n", *HEADINGS.values()], rows, ""))
+        found.append(
+            _remarked(Section("By centre", [*lead, "Centre", "n", *HEADINGS.values()], rows, BY_CENTER), centers)
+        )
     return [section for section in found if section.rows]
+
+
+def _remarked(section: Section, frame: pd.DataFrame) -> Section:
+    if not any(frame.remarks):
+        return section
+    rows = [[*row, remarks] for row, remarks in zip(section.rows, frame.remarks, strict=True)]
+    return replace(section, header=[*section.header, "Remarks"], rows=rows)
 
 
 def _metrics(row: dict[Any, Any]) -> list[str]:
@@ -94,7 +107,8 @@ def _metrics(row: dict[Any, Any]) -> list[str]:
 def _gain(row: dict[Any, Any]) -> str:
     if pd.isna(row["auc_diff"]):
         return "N/A"
-    return f"{row['auc_diff']:+.3f} [{row['auc_diff_low']:+.3f}, {row['auc_diff_high']:+.3f}]"
+    interval = f" [{row['auc_diff_low']:+.3f}, {row['auc_diff_high']:+.3f}]" if pd.notna(row["auc_diff_low"]) else ""
+    return f"{row['auc_diff']:+.3f}{interval}"
 
 
 def _number(value: float, missing: str = "N/A") -> str:
@@ -102,9 +116,6 @@ def _number(value: float, missing: str = "N/A") -> str:
 
 
 def _write_frame(path: Path, frame: pd.DataFrame, note: str, numbers: str = "%.9g") -> None:
-    if frame.empty:
-        path.unlink(missing_ok=True)
-        return
     frame = frame.assign(note=note) if note else frame
     write_text(path, frame.map(spreadsheet_text).to_csv(index=False, float_format=numbers, lineterminator="\n"))
 

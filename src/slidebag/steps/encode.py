@@ -1,24 +1,33 @@
 import logging
 
+import torch
+
 from slidebag.devices import lease
 from slidebag.features.extraction import extract
+from slidebag.features.store import has_tiles
 from slidebag.features.tiles import TileReader
 from slidebag.models.assembly import Assembler
-from slidebag.plan.tasks import FeatureTask
+from slidebag.plan.specs import Features
+from slidebag.plan.tasks import FeatureTask, read_manifest
 from slidebag.progress import Advance
-from slidebag.steps.runner import Allocation, diverged
-from slidebag.steps.shards import for_each_slide, pending_slides
-from slidebag.steps.tile import open_located, tiles_of
+from slidebag.steps.lineage import description, diverged
+from slidebag.steps.runner import Allocation
+from slidebag.steps.shards import for_each_slide
+from slidebag.steps.tile import open_located, stored_tiles, tiles_of
 
 log = logging.getLogger(__name__)
 
 
 def run(task: FeatureTask, allocation: Allocation) -> None:
-    spec, pending = task.features, pending_slides(task)
-    if not pending or (spec.tuned and diverged(spec.tuned.path)):
+    spec = task.features
+    if spec.tuned and diverged(spec.tuned.path):
+        return
+    encoder = Assembler(torch.device("cpu")).encoder(spec)
+    pending = [key for key in read_manifest(task.slides) if not _is_encoded(key, spec, encoder.about["sha256"])]
+    if not pending:
         return
     with lease(allocation.threads, allocation.gpu) as device:
-        encoder = Assembler(device).encoder(spec).optimized(device)
+        encoder.optimized(device)
 
         def work(key: str, advance: Advance) -> None:
             assert spec.tiling
@@ -28,3 +37,11 @@ def run(task: FeatureTask, allocation: Allocation) -> None:
             log.info("%s: encoded, with %d undecodable tiles dropped", slide.path, dropped)
 
         for_each_slide(pending, f"Encoding with {encoder.about['name']}", work)
+
+
+def _is_encoded(key: str, spec: Features, weights: str) -> bool:
+    """With these very weights, and on the tiles that the slide has today."""
+    assert spec.tiling
+    about = description(spec.path(key))
+    grid = stored_tiles(key, spec.tiling) if about and about["weights_sha256"] == weights else None
+    return grid is not None and has_tiles(spec.path(key), grid)

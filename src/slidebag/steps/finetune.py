@@ -5,7 +5,7 @@ import torch
 
 from slidebag.devices import lease, spare_bytes
 from slidebag.features.store import read_features
-from slidebag.files import load_arrays, save_arrays
+from slidebag.files import load_arrays, save_arrays, write_text
 from slidebag.mil.bags import Bags
 from slidebag.mil.training import fit
 from slidebag.models.assembly import Assembler
@@ -13,7 +13,7 @@ from slidebag.plan.specs import Run
 from slidebag.plan.tasks import TrainTask, read_manifest
 from slidebag.steps.pixels import read_pixels
 from slidebag.steps.runner import Allocation
-from slidebag.steps.runs import finish, labelled, pending_runs
+from slidebag.steps.runs import finish, labelled, parents_of, pending_runs
 from slidebag.vib.selection import choose_tiles
 
 
@@ -27,6 +27,10 @@ def _finetune(spec: Run, assembler: Assembler, allocation: Allocation) -> None:
     """The chosen tiles and the last epoch wait in a scratch folder, which outlives a kill but not the run."""
     assert spec.tuning
     scratch, selector = spec.path.with_suffix(".partial"), assembler.selector(spec)
+    made_from, parents = scratch / "parents.txt", parents_of(spec) or ""
+    if (made_from.read_text() if made_from.exists() else "") != parents:
+        shutil.rmtree(scratch, ignore_errors=True)
+    write_text(made_from, parents)
 
     def tiles_path(key: str) -> Path:
         return scratch / f"{key}.safetensors"
@@ -43,5 +47,5 @@ def _finetune(spec: Run, assembler: Assembler, allocation: Allocation) -> None:
     width = read_features(spec.features.path(keys[0])).shape[1]
     model = assembler.fresh(spec, width)
     history = fit(model, bags, train, val, spec.training, spec.seed, resume=scratch / "epoch.pt")
-    finish(spec, model, history, bags, val, width)
+    finish(spec, model, history, bags, width)
     shutil.rmtree(scratch)

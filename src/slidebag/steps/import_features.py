@@ -1,13 +1,15 @@
 from slidebag.features.importing import import_features
 from slidebag.plan.locations import verified_path
-from slidebag.plan.tasks import FeatureTask
+from slidebag.plan.tasks import FeatureTask, read_manifest
 from slidebag.progress import Advance
+from slidebag.steps.lineage import current
 from slidebag.steps.runner import Allocation
-from slidebag.steps.shards import for_each_slide, pending_slides
+from slidebag.steps.shards import for_each_slide
 
 
 def run(task: FeatureTask, allocation: Allocation) -> None:
     def work(key: str, _: Advance) -> None:
         import_features(verified_path(key), task.features.path(key))
 
-    for_each_slide(pending_slides(task), "Importing features", work)
+    pending = [key for key in read_manifest(task.slides) if not current(task.features.path(key))]
+    for_each_slide(pending, "Importing features", work)

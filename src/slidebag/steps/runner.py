@@ -8,10 +8,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from slidebag.errors import SlidebagError, exit_on_error, explain, is_explainable
-from slidebag.files import load_about, write_text
+from slidebag.errors import exit_on_error, explain, is_explainable
+from slidebag.files import write_text
+from slidebag.plan.outputs import output_files, receipt_path, written_files
 from slidebag.plan.paths import ERRORS
 from slidebag.plan.receipts import write_receipt
+from slidebag.plan.staleness import order_version
 from slidebag.plan.tasks import read_manifest
 from slidebag.startup import collect_garbage_rarely
 
@@ -28,39 +30,22 @@ def step_of(name: str) -> Callable[..., None]:
     return import_module(f"slidebag.steps.{name}").run
 
 
-def run_task(step: str, task: dict[str, Any], receipt: str, log: str, allocation: Allocation) -> None:
+def run_task(
+    step: str, task: dict[str, Any], inputs: list[str], receipt: str, log: str, allocation: Allocation
+) -> None:
     with _logged(Path(log)):
         run = step_of(step)
         parsed = get_type_hints(run)["task"].model_validate(task)
         run(parsed, allocation)
-        write_receipt(Path(receipt), parsed.products())
+        write_receipt(Path(receipt), parsed.products(), map(Path, inputs))
 
 
-def run_order(step: str, order: str, outputs: list[str], log: str) -> None:
-    """The same for a named output, which Snakemake tracks by itself."""
+def run_order(kind: str, name: str, order: str, inputs: list[str], log: str) -> None:
+    """The same for a named output, whose files Snakemake knows."""
     with _logged(Path(log)):
-        run = step_of(step)
-        run(get_type_hints(run)["order"].model_validate(read_manifest(order)), [Path(each) for each in outputs])
-
-
-def intact(path: Path) -> bool:
-    """Whether a file is in the store and whole. Both formats notice on opening that they have been cut short."""
-    if not path.exists():
-        return False
-    try:
-        if path.suffix == ".h5":
-            from slidebag.features.store import read_about
-
-            read_about(path)
-        else:
-            load_about(path)
-    except SlidebagError:
-        return False
-    return True
-
-
-def diverged(*paths: Path) -> bool:
-    return any(load_about(path)["diverged"] for path in paths)
+        run, version = step_of(kind), order_version(order)
+        run(get_type_hints(run)["order"].model_validate(read_manifest(order)), output_files(kind, name))
+        write_receipt(receipt_path(kind, name), written_files(kind, name), map(Path, inputs), version)
 
 
 @contextmanager

@@ -9,7 +9,6 @@ import torch
 from filelock import FileLock
 
 from slidebag.errors import SlidebagError
-from slidebag.evaluation.metrics import youden_threshold
 from slidebag.features import store
 from slidebag.files import save_arrays
 from slidebag.mil.bags import Bags
@@ -19,7 +18,7 @@ from slidebag.models.assembly import save_run
 from slidebag.plan.locations import location
 from slidebag.plan.specs import Run
 from slidebag.plan.tasks import read_manifest
-from slidebag.steps.runner import diverged, intact
+from slidebag.steps.lineage import current, diverged, lineage
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +28,19 @@ def pending_runs(runs: tuple[Run, ...]) -> Iterator[Run]:
     for run in runs:
         run.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(run.path.with_name(f".{run.key}.lock")):
-            if intact(run.path):
+            if current(run.path, parents := parents_of(run)):
                 continue
             log.info("%s", run.path.stem)
             if diverged(*(parent.path for parent in run.parents)):
-                save_arrays(run.path, {}, {"diverged": True})
+                save_arrays(run.path, {}, {"diverged": True, "parents": parents})
             else:
                 yield run
+
+
+def parents_of(run: Run) -> str | None:
+    bags = [*labelled(run, "train", run.training_features.path), *labelled(run, "val", run.features.path)]
+    models = [each.path for each in (*run.parents, run.dictionary) if each]
+    return lineage([*models, *(path for path, _ in bags)])
 
 
 def labelled(run: Run, part: str, path_of: Callable[[str], Path]) -> Labelled:
@@ -55,16 +60,10 @@ def feature_reader(width: int) -> Callable[[Path], np.ndarray]:
     return read
 
 
-def finish(
-    run: Run, model: BagModel, history: History, bags: Bags, val: Labelled, width: int, train: Labelled = ()
-) -> None:
-    """Store the checkpoint, a threshold fitted on the validation slides, and the bag embeddings of `train`."""
-    threshold = embeddings = None
-    if not history.diverged and run.classes == 2:
-        logits = torch.stack([output.logits for output in evaluate(model, bags, [path for path, _ in val])])
-        scores = model.aggregator.probabilities(logits)[:, 1].cpu().numpy()
-        threshold = youden_threshold(np.array([label for _, label in val]), scores)
+def finish(run: Run, model: BagModel, history: History, bags: Bags, width: int, train: Labelled = ()) -> None:
+    """Store the checkpoint, and the bag embeddings of `train`."""
+    embeddings = None
     if not history.diverged and train:
         outputs = evaluate(model, bags, [path for path, _ in train])
         embeddings = torch.stack([output.embedding for output in outputs]).cpu().numpy()
-    save_run(run, model, history, embeddings, width=width, threshold=threshold)
+    save_run(run, model, history, embeddings, width=width, parents=parents_of(run))

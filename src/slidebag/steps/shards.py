@@ -4,13 +4,7 @@ from collections.abc import Callable
 
 from slidebag.errors import SlidebagError
 from slidebag.plan.locations import location
-from slidebag.plan.tasks import FeatureTask, read_manifest
 from slidebag.progress import Advance, for_each
-from slidebag.steps.runner import intact
-
-
-def pending_slides(task: FeatureTask) -> list[str]:
-    return [key for key in read_manifest(task.slides) if not intact(task.features.path(key))]
 
 
 def for_each_slide(keys: list[str], title: str, work: Callable[[str, Advance], None]) -> None:

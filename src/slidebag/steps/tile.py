@@ -9,7 +9,8 @@ from slidebag.plan.specs import Tiling
 from slidebag.plan.tasks import TileTask, read_manifest
 from slidebag.slides.grid import Grid, lay_tiles
 from slidebag.slides.slide import Slide, open_slide
-from slidebag.steps.runner import Allocation, intact
+from slidebag.steps.lineage import description
+from slidebag.steps.runner import Allocation
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def run(task: TileTask, allocation: Allocation) -> None:
         except SlidebagError as error:
             log.warning("%s", error)
 
-    pending = [key for key in read_manifest(task.slides) if not intact(task.tiling.path(key))]
+    pending = [key for key in read_manifest(task.slides) if not stored_tiles(key, task.tiling)]
     list(read_ahead(attempt, pending, min(allocation.threads, allocated_cores())))
 
 
@@ -32,12 +33,17 @@ def open_located(key: str) -> Slide:
     return open_slide(verified_path(key), location(key).mpp)
 
 
+def stored_tiles(key: str, tiling: Tiling) -> Grid | None:
+    about = description(tiling.path(key))
+    return store.read_grid(tiling.path(key)) if about and about.get("version", 1) == TileTask.VERSION else None
+
+
 def tiles_of(key: str, slide: Slide, tiling: Tiling) -> Grid:
-    path, found = tiling.path(key), location(key)
-    if intact(path) and (grid := store.read_grid(path)):
+    if grid := stored_tiles(key, tiling):
         return grid
+    path, found = tiling.path(key), location(key)
     picture = tiling.mask_path(key, found.id)
     grid = lay_tiles(slide, tiling, Path(found.tissue) if found.tissue else None, picture)
-    with store.writing(path, {"slide": slide.path.name, "mask": str(picture)}) as file:
+    with store.writing(path, {"slide": slide.path.name, "mask": str(picture), "version": TileTask.VERSION}) as file:
         store.put_grid(file, grid)
     return grid

@@ -19,4 +19,4 @@ def run(task: TrainTask, allocation: Allocation) -> None:
             bags.keep_only(path for path, _ in [*train, *val])
             model = Assembler(device).fresh(spec, width)
             history = fit(model, bags, train, val, spec.training, spec.seed)
-            finish(spec, model, history, bags, val, width, () if spec.gate or spec.dictionary else train)
+            finish(spec, model, history, bags, width, () if spec.gate or spec.dictionary else train)

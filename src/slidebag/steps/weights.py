@@ -5,13 +5,14 @@ from slidebag.features.weights import fetch_weights
 from slidebag.files import save_arrays, write_text
 from slidebag.plan.locations import location
 from slidebag.plan.tasks import WeightsTask
-from slidebag.steps.runner import Allocation, intact
+from slidebag.steps.lineage import current
+from slidebag.steps.runner import Allocation
 
 
 def run(task: WeightsTask, allocation: Allocation) -> None:
     """A hub name is pinned to its content at the first download, so one key never stands for two sets of weights."""
     spec = task.weights
-    if intact(spec.path):
+    if current(spec.path):
         return
     arrays, about = fetch_weights(spec, Path(location(spec.checkpoint).path) if spec.checkpoint else None)
     pin = spec.path.with_suffix(".sha256")

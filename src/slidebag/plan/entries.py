@@ -1,0 +1,104 @@
+"""Expanding the config's tables and figures into entries, one for each cell. No data is read."""
+
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+from typing import Any
+
+from slidebag.errors import SlidebagError, unknown
+from slidebag.plan.config import Config, FigureConfig, Settings, TableConfig, validated
+from slidebag.plan.experiments import Experiment, resolve
+from slidebag.plan.test_sets import OWN
+
+MOST_CELLS = 10_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of a table's config with one value chosen for each varied setting."""
+
+    name: str
+    label: str
+    experiment: Experiment
+    varied: dict[str, Any]
+    test_set: str = OWN
+    reference: int | None = None
+    block: dict[str, Any] = field(default_factory=dict)
+
+
+def table_entries(config: Config, name: str, table: TableConfig) -> list[Entry]:
+    """The table's cells in order. This reads no data, so it can check every table's definition at once."""
+    where = f"tables.{name}"
+    entries: list[Entry] = []
+    known_sets = [OWN, *config.test_sets]
+    for chosen in table.test_sets:
+        if chosen not in known_sets:
+            raise SlidebagError(f"{where}: {unknown('test set', chosen, known_sets)}")
+    per_block = sum(_count(config, row.vary, where) for row in table.rows)
+    if _count(config, table.vary, where) * len(table.test_sets) * per_block > MOST_CELLS:
+        raise SlidebagError(f"{where} has more than {MOST_CELLS:,} cells. Vary fewer settings at once.")
+    for shared, chosen in product(_combinations(config, table.vary, where), table.test_sets):
+        block: list[tuple[int, Entry]] = []
+        for number, row in enumerate(table.rows):
+            for own in _combinations(config, row.vary, where):
+                changes = table.set.stated | shared | row.set.stated | own
+                try:
+                    experiment = resolve(config, row.experiment).changed(changes)
+                except SlidebagError as error:
+                    raise SlidebagError(f"{where}, row {row.experiment}: {error}") from error
+                if experiment["cohort"] not in config.cohorts:
+                    raise SlidebagError(f"{where}: {unknown('cohort', experiment['cohort'], config.cohorts)}")
+                varied = {key: changes[key] for key in shared | row.set.stated | own}
+                reference = _reference(block, number, experiment, len(table.rows))
+                reference = None if reference is None else len(entries) + reference
+                label = row.label or row.experiment
+                block.append((number, Entry(row.experiment, label, experiment, varied, chosen, reference, shared)))
+        entries += [entry for _, entry in block]
+    return entries
+
+
+def _reference(block: list[tuple[int, Entry]], row: int, experiment: Experiment, rows: int) -> int | None:
+    """The first row's cell that agrees with this one on most of its varied settings. In a lone row, the first."""
+    if row == 0:
+        return 0 if block and rows == 1 else None
+    firsts = [entry for number, entry in block if number == 0]
+    own = {name: experiment.setting(name) for name in {name for entry in firsts for name in entry.varied}}
+    agreement = [sum(own[name] == value for name, value in entry.varied.items()) for entry in firsts]
+    return agreement.index(max(agreement))
+
+
+def _values(config: Config, name: str, values: list[Any] | str, where: str) -> list[Any]:
+    if not isinstance(values, str):
+        return values
+    if values not in config.sweeps:
+        raise SlidebagError(
+            f"{where}: vary.{name} takes a list or a sweep's name: {unknown('sweep', values, config.sweeps)}"
+        )
+    return config.sweeps[values]
+
+
+def _count(config: Config, vary: dict[str, Any], where: str) -> int:
+    return prod(len(_values(config, name, values, where)) for name, values in vary.items())
+
+
+def _combinations(config: Config, vary: dict[str, Any], where: str) -> list[dict[str, Any]]:
+    axes = []
+    for name, given in vary.items():
+        values = _values(config, name, given, where)
+        # A value may bring other settings along: `cohort: [a, {cohort: b, seeds: 1}]`.
+        changes = [value if isinstance(value, dict) and name in value else {name: value} for value in values]
+        axes.append([validated(Settings, each, f"{where}.vary").stated for each in changes])
+    return [{name: value for part in parts for name, value in part.items()} for parts in product(*axes)]
+
+
+def figure_entries(config: Config, name: str, figure: FigureConfig) -> list[Entry]:
+    """The cells that a figure of one experiment draws on."""
+    chosen = str(figure.experiment)
+    experiment = resolve(config, chosen)
+    needed = {"selection": ("vib", "finetune"), "tsne": ("ibmil",), "attention": ("ibmil",)}.get(figure.kind)
+    if needed and experiment.method not in needed:
+        raise SlidebagError(f"figures.{name}: a '{figure.kind}' figure needs `method: {' or '.join(needed)}`.")
+    entries = [Entry(chosen, chosen, experiment, {})]
+    if figure.kind == "attention" and experiment.upstream:
+        entries.append(Entry("baseline", "baseline", experiment.upstream, {}))
+    return entries

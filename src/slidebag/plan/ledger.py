@@ -1,0 +1,68 @@
+"""Random, stratified draws of patients that never take back an answer."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+from slidebag.files import read_json, write_json
+from slidebag.plan.samples import Sample
+from slidebag.plan.specs import digest
+from slidebag.plan.spelling import folded, patient_key
+
+NOT_A_FILE = re.compile(r"fold \d+ of \d+|.* held out|\d+% test split|column .*|.*fold \d+", re.IGNORECASE)
+
+
+class Ledger:
+    """No rule without memory is both exactly stratified and stable, so the answers are kept in a file.
+
+    A known patient stays put, and a new one joins the part that is shortest of their class.
+    """
+
+    def __init__(self, path: Path, seed: int) -> None:
+        self.path, self.seed = path, seed
+        self.draws: dict[str, dict[str, str]] = read_json(path) if path.exists() else {}
+
+    def draw(
+        self, purpose: str, samples: list[Sample], shares: dict[str, float], salt: str | None = None
+    ) -> dict[str, list[Sample]]:
+        """`purpose` names the entry. `salt` takes its place in shuffling the patients."""
+        entry = self.draws.setdefault(f"{purpose}, seed {self.seed}", {})
+        known = {patient_key(name): part for name, part in entry.items()}
+        labels = defaultdict(set)
+        for sample in samples:
+            labels[folded(sample.patient)].add(sample.label)
+        parts = {patient: known[key] for patient in labels if (key := patient_key(patient)) in known}
+        counts = Counter((frozenset(labels[patient]), part) for patient, part in parts.items())
+        sizes = Counter(parts.values())
+        for patient in sorted(
+            labels.keys() - parts.keys(), key=lambda name: digest([self.seed, salt or purpose, name])
+        ):
+            stratum = frozenset(labels[patient])
+            total = 1 + sum(counts[stratum, part] for part in shares)
+            need = {
+                part: (not counts[stratum, part], share * total - counts[stratum, part], -sizes[part])
+                for part, share in shares.items()
+            }
+            entry[patient] = parts[patient] = max(need, key=need.__getitem__)
+            counts[stratum, parts[patient]] += 1
+            sizes[parts[patient]] += 1
+        return {part: [sample for sample in samples if parts[folded(sample.patient)] == part] for part in shares}
+
+    def follow_rename(self, prefix: str, file: str, in_use: Collection[str], samples: list[Sample]) -> None:
+        """A file without an entry takes over that of a file which is gone, if most of their patients are the same."""
+        suffix = f", seed {self.seed}"
+        if prefix + file + suffix in self.draws:
+            return
+        patients, overlaps = {patient_key(sample.patient) for sample in samples}, {}
+        for title, entry in self.draws.items():
+            name = title.removeprefix(prefix).removesuffix(suffix)
+            if title == prefix + name + suffix and name not in in_use and not NOT_A_FILE.fullmatch(name):
+                drawn = set(map(patient_key, entry))
+                overlaps[title] = len(drawn & patients) / max(1, len(drawn | patients))
+        if max(overlaps.values(), default=0) > 0.5:
+            self.draws[prefix + file + suffix] = self.draws.pop(max(overlaps, key=overlaps.__getitem__))
+
+    def save(self) -> None:
+        if self.draws:
+            write_json(self.path, self.draws)

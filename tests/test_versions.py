@@ -1,0 +1,134 @@
+"""A stored result must not change under its old key.
+
+versions.json holds a few numbers of each kind of result, with the version that gave them. After raising a version,
+record them again: SLIDEBAG_RECORD=1 pytest tests/test_versions.py
+"""
+
+import json
+import os
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import GLASS, bag_config, build, tissue_image, write_bags, write_sheet, write_slide
+
+from slidebag import open_slide
+from slidebag.features.architectures import build as build_network
+from slidebag.features.encoder import Encoder
+from slidebag.features.extraction import encode_batches
+from slidebag.features.tiles import TileReader
+from slidebag.files import load_about, load_arrays
+from slidebag.mil.registry import AGGREGATORS
+from slidebag.plan.encoders import BUILT_IN
+from slidebag.plan.specs import Corruption, Dictionary, Features, Prediction, Run, Tiling, digest
+from slidebag.plan.tasks import TileTask
+from slidebag.slides.grid import Grid, lay_tiles
+
+RECORD = Path(__file__).with_name("versions.json")
+
+
+def assert_unchanged(name, version, values):
+    """Any eight directions of the result, to within what other hardware rounds differently."""
+    values = np.asarray(values, float).ravel()
+    directions = np.random.default_rng(0).normal(size=(8, len(values)))
+    sketch = (directions @ values / np.linalg.norm(values)).round(5).tolist()
+    found = {"version": version, "size": len(values), "sketch": [*sketch, round(np.log(np.linalg.norm(values)), 5)]}
+    record = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+    if os.environ.get("SLIDEBAG_RECORD") and record.get(name, {}).get("version") != version:
+        record[name] = found
+        lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(record.items())]
+        RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    assert record[name]["version"] == version, "record the new version's results"
+    assert record[name]["size"] == found["size"], f"{name} changed: raise its version"
+    assert found["sketch"] == pytest.approx(record[name]["sketch"], abs=2e-3), f"{name} changed: raise its version"
+
+
+def fixed_encoder(name, size=None):
+    """Weights that follow from their names alone."""
+    arrays = {}
+    for key, value in build_network(name, {}).state_dict().items():
+        draws = np.random.default_rng(zlib.crc32(key.encode())).normal(size=value.shape)
+        scaled = draws / value[0].numel() ** 0.5 if value.ndim > 1 else 0.1 * draws + key.endswith(("weight", "var"))
+        arrays[key] = np.asarray(scaled).astype(value.numpy().dtype)
+    about = {"name": name, "architecture": name, "arguments": {}, "mean": [0.5] * 3, "std": [0.25] * 3}
+    return Encoder(arrays, about | {"input_size": size}, "fp32")
+
+
+@pytest.fixture(scope="module")
+def slide(tmp_path_factory):
+    """Tissue that fades into the glass, beside a stroke of ink."""
+    fading = np.linspace(1, 0, 2400)[None, :, None] * (np.arange(640) < 500)[:, None, None]
+    image = (GLASS + fading * (tissue_image(640, 2400).astype(int) - GLASS)).astype(np.uint8)
+    image[520:600, :900] = 30, 130, 100
+    with open_slide(write_slide(tmp_path_factory.mktemp("fixed") / "a.tif", image, compression="zlib")) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize("mode", ["solid", "cytology"])
+def test_tiles(slide, mode):
+    assert_unchanged(f"tiles {mode}", TileTask.VERSION, lay_tiles(slide, Tiling(size=64, tissue=mode)).coords)
+
+
+TRANSFORMS = {
+    "plain": {},
+    "macenko": {"stain": "macenko"},
+    "reinhard": {"stain": "reinhard"},
+    "mocov2": {"augment": "mocov2"},
+    "corrupted": {"corruption": Corruption(names=("jpeg", "brightness", "hue"), severity=2)},
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_features_and_their_order(slide, name):
+    grid = Grid(np.array([(x, y) for y in (0, 192) for x in range(0, 2300, 192)]), 64, 64, 0.5)
+    reader = TileReader(slide, grid, Features(tiling=Tiling(size=64), **TRANSFORMS[name]), torch.device("cpu"), "a")
+    order, rows = zip(*encode_batches(reader, fixed_encoder("resnet18")), strict=True)
+    assert_unchanged(f"features {name}", Features.VERSION, np.concatenate(rows))
+    assert_unchanged("row order", Features.VERSION, np.concatenate(order))
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_built_in_encoders(name):
+    image = torch.from_numpy(tissue_image(224, 224)).permute(2, 0, 1)[None]
+    assert_unchanged(f"encoder {name}", digest(asdict(BUILT_IN[name])), fixed_encoder(name)(image))
+
+
+@pytest.mark.parametrize("name", [*AGGREGATORS, "vib", "ibmil"])
+def test_runs_dictionaries_and_predictions(here, name, monkeypatch):
+    monkeypatch.setattr("slidebag.plan.samples.slide_fingerprint", lambda path, _: digest(path.name))
+    monkeypatch.setattr("slidebag.plan.locations.slide_fingerprint", lambda path: digest(path.name))
+    rows = write_bags(18, signal=6, shape=(12, 8))
+    write_sheet("samples.csv", [row | {"split": ("train", "val", "test")[n // 6]} for n, row in enumerate(rows)])
+    config = bag_config({"rows": ["chosen"]})
+    config["experiments"]["base"] |= {"seeds": 1, "lr": 1e-3}
+    config["experiments"]["chosen"] = {"from": "base"} | {
+        "vib": {"method": "vib", "top_k": 4},
+        "ibmil": {"method": "ibmil", "clusters": 2},
+        "transmil": {"aggregator": name, "width": 16, "landmarks": 4},
+    }.get(name, {"aggregator": name})
+    (scored,) = build(config).output("table", "main").order.cells[0].runs
+    history = load_about(scored.run)
+    assert_unchanged(f"run {name}", Run.VERSION, history["train_loss"] + history["val_loss"])
+    probabilities = load_arrays(scored.prediction)["slides.probabilities"]
+    assert_unchanged(f"prediction {name}", [Run.VERSION, Prediction.VERSION], probabilities)
+    if scored.dictionary:
+        assert_unchanged("dictionary", Dictionary.VERSION, load_arrays(scored.dictionary)["entries"])
+
+
+def test_stage_2(here, slide):
+    from slidebag.mil.bags import Bags
+    from slidebag.mil.registry import build_aggregator
+    from slidebag.mil.training import fit
+    from slidebag.plan.recipes import head_and_training
+    from slidebag.vib.end_to_end import EndToEnd
+
+    head, training = head_and_training("finetune", {"aggregator": "abmil", "epochs": 2})
+    encoder = fixed_encoder("resnet18").unfreeze(1)
+    torch.manual_seed(0)
+    model = EndToEnd(encoder, build_aggregator(head, 512, 2), 1e-5, 1 << 30)
+    bags = Bags(lambda x: slide.read_tiles([(x, 0), (x, 64)], 0.5, 64), torch.device("cpu"), 1 << 30)
+    history = fit(model, bags, [(0, 1), (1500, 0)], [(200, 1), (1700, 0)], training, 0)
+    assert_unchanged("run finetune", Run.VERSION, history.train_loss + history.val_loss)
