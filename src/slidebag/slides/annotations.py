@@ -1,67 +1,40 @@
-"""Outlines from ASAP's XML and QuPath's GeoJSON, as one shape in level-0 pixels."""
+"""Outlines of tissue and of lesions, each as one shape in level-0 pixels."""
 
-import json
+import sys
+from collections import defaultdict
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 import shapely
-from shapely.affinity import translate
-from shapely.geometry import shape
 
-from slidebag.errors import SlidebagError
-
-# Groups and classes that mark what is not lesion; they are cut out of the rest.
-HOLES = {"_2", "exclusion", "normal", "negative", "benign", "ignore", "ignore*", "stroma"}
+from slidebag.errors import SlidebagError, listing
+from slidebag.slides.outline_classes import HOLES, Meaning, meaning
+from slidebag.slides.outline_files import cut, read_regions
 
 
 def read_outline(path: Path, offset: tuple[int, int] = (0, 0)) -> shapely.Geometry:
-    """`offset` is the slide's bounds offset, which QuPath's coordinates leave out."""
-    try:
-        asap = path.suffix.lower() == ".xml"
-        shapes = _asap(path) if asap else [(group, translate(each, *offset)) for group, each in _geojson(path)]
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        SyntaxError,
-        shapely.errors.ShapelyError,
-    ) as error:
-        raise SlidebagError(f"{path} cannot be read as an outline ({error}). Give ASAP XML or GeoJSON.") from error
-    parts: dict[bool, list[shapely.Geometry]] = {True: [], False: []}
-    for group, each in shapes:
-        parts[group.casefold() in HOLES].append(shapely.make_valid(each, method="structure", keep_collapsed=False))
-    # An exclusion cuts the lesions around it, but not an island of lesion that lies within it.
-    holes = parts[True]
-    return shapely.union_all([
-        each.difference(shapely.union_all([hole for hole in holes if not hole.contains(each)])) if holes else each
-        for each in parts[False]
-    ])  # fmt: skip
+    """An outline of tissue: every class counts, but for the holes. `offset` is where QuPath's coordinates start."""
+    shapes = defaultdict(list)
+    for region in read_regions(path, offset):
+        shapes[region.name.casefold() in HOLES].append(region.shape)
+    return shapely.union_all(cut(shapes[False], shapes[True]))
 
 
-def _asap(path: Path) -> list[tuple[str, shapely.Geometry]]:
-    root = ElementTree.parse(path).getroot()
-    if root.tag != "ASAP_Annotations":
-        raise ValueError("its root is not ASAP_Annotations")
-    shapes: list[tuple[str, shapely.Geometry]] = []
-    for annotation in root.iter("Annotation"):
-        points = sorted(annotation.iter("Coordinate"), key=lambda point: int(point.attrib["Order"]))
-        if len(points) >= 3 and annotation.get("Type") != "PointSet":
-            ring = [[float(point.attrib[axis].replace(",", ".")) for axis in "XY"] for point in points]
-            shapes.append((annotation.get("PartOfGroup", ""), shapely.Polygon(ring)))
-    return shapes
-
-
-def _geojson(path: Path) -> list[tuple[str, shapely.Geometry]]:
-    data = json.loads(path.read_bytes())
-    shapes = []
-    for feature in data if isinstance(data, list) else data.get("features", [data]):
-        classification = (feature.get("properties") or {}).get("classification") or {}
-        name = classification if isinstance(classification, str) else classification.get("name", "")
-        shapes.append((name, shape(feature.get("geometry", feature))))
-    return shapes
+def read_lesions(path: Path, offset: tuple[int, int] = (0, 0), label: str = "") -> shapely.Geometry:
+    """What is unclassified, or named as a lesion or as the slide's own class, `label`, less the holes."""
+    shapes, unknown = defaultdict(list), set()
+    for region in read_regions(path, offset):
+        found = meaning(region.name, region.within, label)
+        shapes[found].append(region.shape)
+        if found == Meaning.UNKNOWN:
+            unknown.add(f"'{region.name}'")
+    if unknown:
+        names = listing(sorted(unknown))
+        remedy = "Put 'Tumor' or 'Lesion' in the name of a class that is lesion, and end any other in *."
+        if not shapes[Meaning.LESION]:
+            raise SlidebagError(f"{path} names no lesion, but has {names}, which may be one. {remedy}")
+        print(f"{path}: not counted as lesion: {names}. {remedy}", file=sys.stderr)
+    return shapely.union_all(cut(shapes[Meaning.LESION], shapes[Meaning.HOLE]))
 
 
 def touched(outline: shapely.Geometry, coords: np.ndarray, footprint: float) -> np.ndarray:
