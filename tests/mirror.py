@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -65,13 +66,19 @@ class Mirror:
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 url = urlsplit(self.path)
-                path, start = url.path[1:], int(self.headers.get("Range", "bytes=0-")[6:-1])
+                path, asked = url.path[1:], re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+                if "Range" in self.headers and not asked:
+                    return self.send_error(400, "Only closed ranges")
+                start, end = (int(asked[1]), int(asked[2]) + 1) if asked else (0, None)
                 mirror.requests.append((path, start))
                 fault = mirror.faults[path].pop(0) if mirror.faults.get(path) else None
                 body = mirror.answer(path, dict(parse_qsl(url.query)))
                 if body is None or isinstance(fault, int):
                     return self.send_error(fault or 404)
-                body = bytes(len(body)) if fault == "garble" else body[start:]
+                if fault == "ignore range":
+                    start, end = 0, None
+                end = start + 1000 if fault == "short range" else end
+                body = bytes(len(body)) if fault == "garble" else body[start:end]
                 self.send_response(206 if start else 200)
                 self.send_header("Content-Length", len(body))
                 self.end_headers()

@@ -7,19 +7,22 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from helpers import build, cli, planned, write_sheet
+from helpers import build, cli, planned, tissue_image, write_sheet, write_slide
 from mirror import Mirror
 
 from slidebag import SlidebagError
+from slidebag.datasets import transfer
 from slidebag.datasets.synthetic import draw_slide
 from slidebag.plan.roster import roster
 from slidebag.plan.specs import Synthetic
+from slidebag.progress import for_each
 
 DUCTAL, LOBULAR = (
     {"primary_diagnosis": name} for name in ("Infiltrating duct carcinoma, NOS", "Lobular carcinoma, NOS")
 )
 DATASETS = ["camelyon16", "camelyon17", "tcga_brca", "tcga_nsclc"]
 SLIDE = "CAMELYON16/images/normal_001.tif"
+SHEET = Path("data/camelyon16/samples.csv")
 
 
 @pytest.fixture
@@ -112,6 +115,114 @@ def test_a_lasting_fault_is_named_and_the_next_call_fetches_only_that_file(mirro
     mirror.requests.clear()
     fetch(mirror, "camelyon16", "--limit", 4)
     assert [path for path, _ in mirror.requests if path.endswith(".tif")] == [SLIDE]
+
+
+@pytest.mark.parametrize("fault", ["short range", "ignore range"])
+def test_a_transfer_resumes_whatever_the_server_makes_of_its_range(mirror, fault):
+    mirror.faults = {SLIDE: ["drop", fault]}
+    fetch(mirror, "camelyon16", "--limit", 4)
+    assert Path("data/camelyon16/images/normal_001.tif").read_bytes() == mirror.objects[SLIDE]
+    assert [start for path, start in mirror.requests if path == SLIDE].count(0) == 1
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError("odd"), PermissionError(13, "Permission denied")], ids=repr)
+def test_an_unexpected_error_costs_no_other_download(mirror, monkeypatch, error):
+    def attempt(file, *rest):
+        if SLIDE.endswith(file.path.name):
+            raise error
+        original(file, *rest)
+
+    original = transfer._attempt
+    monkeypatch.setattr(transfer, "_attempt", attempt)
+    with pytest.raises(SlidebagError, match=r"normal_001\.tif: .*(ZeroDivisionError|Permission denied)"):
+        fetch(mirror, "camelyon16", "--limit", 8, "--jobs", 1)
+    assert len(pd.read_csv("data/camelyon16/samples.csv")) == 7
+
+
+def test_an_unexpected_error_costs_no_other_slide():
+    done = []
+    with pytest.raises(SlidebagError, match=r"^b: unexpected KeyError\('b'\) at test_datasets.py:\d+[^\n]*$"):
+        for_each(["a", "b", "c"], "Slides", lambda name, _: done.append({"a": 1, "c": 3}[name]))
+    assert done == [1, 3]
+
+
+def test_a_row_waits_for_its_outline(mirror):
+    mirror.faults = {"CAMELYON16/annotations/tumor_001.xml": [404]}
+    with pytest.raises(SlidebagError, match=r"tumor_001\.xml"):
+        fetch(mirror, "camelyon16", "--limit", 4)
+    assert "tumor_001" not in SHEET.read_text()
+    assert fetch(mirror, "camelyon16", "--limit", 4).annotation.notna().sum() == 2
+
+
+@pytest.fixture
+def breast(here, monkeypatch):
+    """Real little slides. A5RX records no resolution, and A5RY an impossible one."""
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    served = Mirror()
+    stated = {f"A00{n}": "|AppMag = 40|MPP = 0.25" for n in range(8)} | {"A5RX": "|AppMag = 20", "A5RY": "|MPP = 1000"}
+    for seed, (case, scale) in enumerate(stated.items()):
+        about = f"Aperio Image Library v12\r\n256x256{scale}"
+        content = write_slide(here / "a.svs", tissue_image(256, 256, seed), None, (1,), description=about).read_bytes()
+        served.add_tcga("TCGA-BRCA", case, f"TCGA-OL-{case}-01Z-00-DX1.svs", content, [(DUCTAL, LOBULAR)[seed % 2]])
+    with served.serving() as served.url:
+        yield served
+
+
+def test_slides_without_a_resolution_are_left_out_openly_until_they_are_given_one(breast, capsys):
+    sheet, note = Path("data/tcga_brca/samples.csv"), Path("data/tcga_brca/left_out.txt")
+    rows = fetch(breast, "tcga_brca")
+    assert len(rows) == 8
+    assert rows.mpp.isna().all()
+    assert "no usable resolution: TCGA-OL-A5RX-01Z-00-DX1, TCGA-OL-A5RY-01Z-00-DX1." in capsys.readouterr().out
+    corrected = sheet.read_text() + note.read_text().splitlines()[-2] + ",0.5\n"
+    sheet.write_text(corrected)
+    fetch(breast, "tcga_brca")
+    assert sheet.read_text() == corrected
+    assert "A5RX" not in note.read_text() + capsys.readouterr().out
+    sheet.write_text(corrected.replace(",0.5\n", ",\n"))
+    fetch(breast, "tcga_brca")
+    assert "would stop a run: TCGA-OL-A5RX" in capsys.readouterr().out
+
+
+def test_a_slide_that_does_not_open_is_named_and_keeps_its_row(mirror, capsys):
+    assert len(fetch(mirror, "camelyon16", "--limit", 4)) == 4
+    assert "normal_001.tif is not a readable slide" in capsys.readouterr().out
+
+
+EDITS = {
+    "cell": lambda rows: rows.assign(label=["itc", *rows.label[1:]]).to_csv(index=False).encode(),
+    "column": lambda rows: rows.assign(note="seen, twice").iloc[:, ::-1].to_csv(index=False).encode(),
+    "deleted row": lambda rows: rows[1:].to_csv(index=False).encode(),
+    "spreadsheet": lambda rows: rows.to_csv(index=False, sep=";", lineterminator="\r\n").strip().encode("utf-8-sig"),
+    "latin-1": lambda rows: rows.assign(note="Zürich").to_csv(index=False).encode("latin-1"),
+}
+
+
+@pytest.mark.parametrize("recorded", [True, False], ids=["", "sheet of an earlier release"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_fetching_again_keeps_a_corrected_sheet_and_adds_only_new_slides(mirror, edit, recorded):
+    def again(limit):
+        cli("fetch", "camelyon16", "--to", SHEET.parent, "--mirror", mirror.url, "--limit", limit)
+        return SHEET.read_bytes()
+
+    corrected = EDITS[edit](fetch(mirror, "camelyon16", "--limit", 4))
+    SHEET.write_bytes(corrected)
+    if not recorded:
+        SHEET.with_name(".slidebag-sheet.json").unlink()
+    assert again(4) == corrected
+    assert again(8).startswith(corrected)
+    rows = pd.read_csv(SHEET, sep=";" if edit == "spreadsheet" else ",", encoding="latin-1")
+    assert len(rows) == 8 - (edit == "deleted row")
+    assert all((SHEET.parent / path).is_file() for path in rows.path)
+    SHEET.write_bytes(corrected)  # the new rows are deleted in turn
+    assert again(8) == corrected
+    assert list(SHEET.parent.glob("*.csv")) == [SHEET]
+
+
+def test_new_rows_go_beside_a_sheet_whose_columns_were_renamed(mirror):
+    fetch(mirror, "camelyon16", "--limit", 4).rename(columns={"label": "diagnosis"}).to_csv(SHEET, index=False)
+    assert len(fetch(mirror, "camelyon16", "--limit", 6)) == 4
+    assert len(pd.read_csv(SHEET.with_suffix(".new.csv"))) == 2
 
 
 def test_an_api_error_and_a_full_disk_come_before_any_download(mirror, monkeypatch):

@@ -1,13 +1,15 @@
 """Progress bars, on the terminal even when a job's other output goes to its log."""
 
 import sys
+import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from slidebag.errors import SlidebagError, raise_all
+from slidebag.errors import SlidebagError, explain, is_explainable, raise_all
 
 Item = TypeVar("Item")
 Advance = Callable[[int, int], None]
@@ -32,6 +34,19 @@ def for_each(items: Sequence[Item], title: str, work: Callable[[Item, Advance], 
             progress.reset(tiles, visible=False)
             try:
                 work(item, advance)
-            except SlidebagError as error:
-                problems.append(str(error))
+            except Exception as error:
+                problems.append(failure(item, error))
     raise_all(problems)
+
+
+def failure(item: object, error: Exception) -> str:
+    """Why one item failed. A fault of slidebag's own says where it arose, in place of a traceback."""
+    if isinstance(error, SlidebagError):
+        return str(error)
+    if is_explainable(error):
+        return f"{item}: {explain(error)}"
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"{item}: unexpected {error!r} at {Path(place.filename).name}:{place.lineno}. "
+        "If it happens again, report it as a fault in slidebag."
+    )

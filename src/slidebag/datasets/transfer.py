@@ -16,6 +16,7 @@ from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from slidebag.errors import SlidebagError, raise_all
+from slidebag.progress import failure
 
 ATTEMPTS, TIMEOUT, PIECE = 6, 60, 1 << 16
 FIRST_WAIT = 1.0  # seconds, doubling
@@ -29,8 +30,8 @@ class Remote:
     md5: str | None
 
 
-class WrongChecksum(Exception):
-    pass
+class BadTransfer(Exception):
+    """What came is not the file, or not all of it."""
 
 
 def get(url: str, **parameters: Any) -> requests.Response:
@@ -77,31 +78,39 @@ def download_all(files: list[Remote], folder: Path, jobs: int, quiet: bool = Fal
 
 def _download(file: Remote, target: Path, advance: Callable[[int], None]) -> str | None:
     """What went wrong, if anything. An attempt that made headway does not count against the file."""
-    target.parent.mkdir(parents=True, exist_ok=True)
     while True:
-        before = _size(_partial(target))
         try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            before = _size(_partial(target))
             return _retrying()(_attempt, file, target, advance)
-        except (requests.RequestException, WrongChecksum) as error:
+        except (requests.RequestException, BadTransfer) as error:
             if _size(_partial(target)) <= before:
                 return f"{target} could not be downloaded: {_cause(error)}. Run this again; finished files are kept."
+        except Exception as error:
+            return failure(target, error)
 
 
 def _attempt(file: Remote, target: Path, advance: Callable[[int], None]) -> None:
     partial = _partial(target)
+    partial.touch()
     if (have := _size(partial)) < file.size:
-        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+        # A closed range, which is the only kind that the GDC's own client asks for.
+        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-{file.size - 1}"} if have else {})
         with requests.get(file.url, headers=headers, stream=True, timeout=TIMEOUT) as response:
             response.raise_for_status()
-            with partial.open("ab" if response.status_code == 206 else "wb") as output:
+            resumed = response.status_code == 206
+            advance(0 if resumed else -have)
+            with partial.open("ab" if resumed else "wb") as output:
                 for piece in response.iter_content(PIECE):
                     advance(output.write(piece))
+        if resumed and have < _size(partial) < file.size:
+            raise BadTransfer("the server sent only a part of it")
     with partial.open("rb") as written:
         md5 = hashlib.file_digest(written, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
     if _size(partial) != file.size or file.md5 not in (None, md5):
         advance(-_size(partial))
         partial.unlink()
-        raise WrongChecksum("its checksum is not the published one")
+        raise BadTransfer("its checksum is not the published one")
     partial.replace(target)
 
 
@@ -109,7 +118,7 @@ def _retrying() -> Retrying:
     def passing(error: BaseException) -> bool:
         if isinstance(error, requests.HTTPError) and error.response is not None:
             return error.response.status_code >= 500 or error.response.status_code in (408, 429)
-        return isinstance(error, requests.RequestException | WrongChecksum)
+        return isinstance(error, requests.RequestException | BadTransfer)
 
     wait = wait_exponential(multiplier=FIRST_WAIT)
     return Retrying(retry=retry_if_exception(passing), stop=stop_after_attempt(ATTEMPTS), wait=wait, reraise=True)
