@@ -4,6 +4,7 @@ import logging
 import struct
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import pairwise
 from math import ceil
 from pathlib import Path
 from typing import BinaryIO
@@ -13,12 +14,17 @@ import openslide
 import tifffile
 
 from slidebag.errors import SlidebagError
-from slidebag.slides.sources import JpegSource, OpenSlideSource, Source, TiffSource, direct_source, is_rgb
+from slidebag.plan.slide_files import converter_advice
+from slidebag.slides.scenes import refuse_further_pages
+from slidebag.slides.sources import MendedSource, OpenSlideSource, Source, direct_source
+from slidebag.slides.tiffs import read_tiff, refuse_truncated
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters about a damaged file is raised below
 
 PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff", "philips")  # their levels are TIFF pages of tiles that do not overlap
-MICRONS = {"µm": 1.0, "um": 1.0, "nm": 1e-3, "mm": 1e3, "cm": 1e4}
+# QuPath crops to the bounds that its own OpenSlide, 4.0.0, reports. Later ones report them for sparse TIFFs too.
+CROPPED_BY_QUPATH = ("mirax", "leica")
+DAMAGE = (openslide.OpenSlideError, ValueError, LookupError, TypeError, ArithmeticError, ElementTree.ParseError)
 Size = tuple[int, int]
 
 
@@ -33,7 +39,7 @@ class Level:
 class Pyramid:
     levels: list[Level]
     mpp: tuple[float, float] | None
-    offset: tuple[int, int] = (0, 0)  # of the scanned area, which is where QuPath puts its origin
+    offset: tuple[int, int] = (0, 0)  # where QuPath puts its origin
 
 
 def open_pyramid(path: Path, resources: ExitStack) -> Pyramid:
@@ -41,13 +47,21 @@ def open_pyramid(path: Path, resources: ExitStack) -> Pyramid:
         file = resources.enter_context(path.open("rb"))
     except OSError as error:
         raise SlidebagError(f"{path} cannot be opened: {error.strerror}. Check the path.") from error
+    if advice := converter_advice(path):  # first, since a .vsi file would open as the small TIFF that it starts with
+        raise SlidebagError(advice)
     try:
         vendor = openslide.OpenSlide.detect_format(path)
         tiff = _as_tiff(path, resources) if vendor in (None, *PLAIN_TIFF_VENDORS) else None
         if tiff and (tiff.is_ome or vendor is None):
             return _from_tiff(path, file, tiff)
-        return _from_openslide(path, file, tiff, resources.enter_context(openslide.OpenSlide(path)))
-    except (openslide.OpenSlideError, ValueError, IndexError, ElementTree.ParseError) as error:
+        try:
+            slide = resources.enter_context(openslide.OpenSlide(path))
+        except openslide.OpenSlideError as error:
+            if tiff and vendor == "generic-tiff" and "compression" in str(error):  # tifffile has more codecs
+                return _from_tiff(path, file, tiff)
+            raise
+        return _from_openslide(path, file, tiff, slide)
+    except DAMAGE as error:
         raise SlidebagError(
             f"{path} is not a readable slide ({str(error).rstrip('.')}). Copy it again if it is damaged, or convert "
             "it to a format that OpenSlide reads or to OME-TIFF."
@@ -63,62 +77,57 @@ def _as_tiff(path: Path, resources: ExitStack) -> tifffile.TiffFile | None:
 
 def _from_openslide(path: Path, file: BinaryIO, tiff: tifffile.TiffFile | None, slide: openslide.OpenSlide) -> Pyramid:
     properties = slide.properties
-    levels: list[Level] = []
+    vendor = properties[openslide.PROPERTY_NAME_VENDOR]
     pages = [page.aspage() for page in tiff.pages] if tiff else []
-    pages = sorted((page for page in pages if page.is_tiled), key=lambda page: -page.imagewidth)
-    _refuse_truncated(path, pages)
-    philips = properties[openslide.PROPERTY_NAME_VENDOR] == "philips"  # OpenSlide has removed its padding
+    if vendor == "generic-tiff":
+        refuse_further_pages(path, pages)
+    pages = [page for page in pages if page.is_tiled and (vendor == "aperio" or page is pages[0] or page.is_reduced)]
+    pages.sort(key=lambda page: -page.imagewidth)
+    refuse_truncated(path, pages)
+    gaps = _aperio_gaps(pages) if vendor == "aperio" else {}
+    philips = vendor == "philips"  # OpenSlide has removed its padding
+    levels: list[Level] = []
     for number, size in enumerate(slide.level_dimensions):
         matches = pages[number : number + 1] if philips else [p for p in pages if (p.imagewidth, p.imagelength) == size]
-        fast = direct_source(file, matches[0]) if matches else None
-        source = fast or OpenSlideSource(path, slide, number)
+        fast, general = direct_source(file, matches[0]) if matches else None, OpenSlideSource(path, slide, number)
+        source: Source = MendedSource(fast, general, gaps[size]) if fast and gaps.get(size) else fast or general
         reported = slide.level_downsamples[number]
         downsample = reported if philips else _true_downsample(levels, size, source.block, reported)
         levels.append(Level(size, downsample, source))
     x, y = (properties.get(f"openslide.mpp-{axis}") for axis in "xy")
     left, top = (int(properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
-    return Pyramid(levels, (float(x), float(y or x)) if x else None, (left, top))
+    offset = (left, top) if vendor in CROPPED_BY_QUPATH else (0, 0)
+    return Pyramid(levels, (float(x), float(y or x)) if x else None, offset)
+
+
+def _aperio_gaps(pages: list[tifffile.TiffPage]) -> dict[Size, set[int]]:
+    """By reduced level, the tiles that OpenSlide redraws: the empty ones, and those above a gap in the finer level."""
+
+    def empty(page: tifffile.TiffPage) -> set[int]:
+        return set() if all(page.databytecounts) else {n for n, count in enumerate(page.databytecounts) if not count}
+
+    def grid(page: tifffile.TiffPage) -> Size:
+        return ceil(page.imagewidth / page.tilewidth), ceil(page.imagelength / page.tilelength)
+
+    gaps, below = {}, empty(pages[0]) if pages else set()
+    for finer, page in pairwise(pages):
+        across, down = (max(1, int(many / few + 0.5)) for many, few in zip(grid(finer), grid(page), strict=True))
+        places = (divmod(index, grid(finer)[0]) for index in below)
+        below = empty(page) | {row // down * grid(page)[0] + column // across for row, column in places}
+        gaps[page.imagewidth, page.imagelength] = below
+    return gaps
 
 
 def _from_tiff(path: Path, file: BinaryIO, tiff: tifffile.TiffFile) -> Pyramid:
-    series = max(tiff.series, key=lambda each: each.size, default=None)
-    if series is None:
-        raise ValueError("it holds no image")
-    pages = [level.keyframe for level in series.levels]
-    if series.axes != "YXS" or not all(map(is_rgb, pages)):
-        raise SlidebagError(
-            f"{path} is not one interleaved 8-bit RGB image (its axes are {series.axes}, of {series.dtype}). "
-            "Export the brightfield image as RGB."
-        )
-    _refuse_truncated(path, pages)
+    stored, mpp = read_tiff(path, file, tiff)
     levels: list[Level] = []
-    for page in pages:
-        size, source = (page.imagewidth, page.imagelength), JpegSource.of(file, page) or TiffSource(file, page)
-        levels.append(Level(size, _true_downsample(levels, size, source.block, pages[0].imagewidth / size[0]), source))
-    return Pyramid(levels, _ome_mpp(tiff.ome_metadata, levels[0].size) if tiff.ome_metadata else None)
-
-
-def _ome_mpp(xml: str, size: Size) -> tuple[float, float] | None:
-    for pixels in ElementTree.fromstring(xml).iterfind(".//{*}Pixels"):
-        x, y = (
-            float(pixels.get(f"PhysicalSize{axis}", 0)) * MICRONS.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
-            for axis in "XY"
-        )
-        if x and pixels.get("SizeX") == str(size[0]):
-            return x, y or x
-    return None
-
-
-def _refuse_truncated(path: Path, pages: list[tifffile.TiffPage]) -> None:
-    ends = (
-        offset + count for page in pages for offset, count in zip(page.dataoffsets, page.databytecounts, strict=False)
-    )
-    if max(ends, default=0) > path.stat().st_size:
-        raise SlidebagError(f"{path} is truncated: its tiles run past the end of the file. Copy or download it again.")
+    for size, source in stored:
+        levels.append(Level(size, _true_downsample(levels, size, source.block, stored[0][0][0] / size[0]), source))
+    return Pyramid(levels, mpp)
 
 
 def _true_downsample(finer: list[Level], size: Size, block: Size, reported: float) -> float:
-    """The whole factor that made this level. A ratio of sizes misses it when sizes were rounded or padded to tiles."""
+    """The whole factor that made this level. A ratio of sizes misses it when sizes were rounded, or fitted to tiles."""
     if not finer:
         return 1.0
     base, previous = finer[0].size, finer[-1].downsample
@@ -131,7 +140,18 @@ def _true_downsample(finer: list[Level], size: Size, block: Size, reported: floa
             ceil(full / factor / tile) * tile == side for full, side, tile in zip(base, size, block, strict=True)
         )
 
+    def cut(factor: float) -> bool:
+        return all(
+            abs(full / factor - side) < (1.5 if side % tile else tile)
+            for full, side, tile in zip(base, size, block, strict=True)
+        )
+
     last_step = previous / finer[-2].downsample if len(finer) > 1 else 2
     steps = [previous * step for step in (last_step, 2, 4, 8)]
-    fitting = [*filter(rounded, steps), *filter(padded, steps), *filter(rounded, [round(reported)])]
+    fitting = [
+        *filter(rounded, steps),
+        *filter(padded, steps),
+        *filter(rounded, [round(reported)]),
+        *filter(cut, steps),
+    ]
     return float(fitting[0]) if fitting else reported

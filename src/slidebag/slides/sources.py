@@ -2,6 +2,7 @@
 
 import os
 import threading
+from math import ceil
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -9,7 +10,7 @@ import numpy as np
 import openslide
 import simplejpeg
 from PIL import Image
-from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFrame, TiffPage
 
 WHITE = 255
 START_OF_IMAGE = b"\xff\xd8"
@@ -30,28 +31,51 @@ class Source(Protocol):
 class TiffSource:
     """The stored tiles or strips of a TIFF page, in any codec that tifffile decodes."""
 
-    def __init__(self, file: BinaryIO, page: TiffPage) -> None:
-        self.file, self.page = file, page
-        self.block = page.chunks[1], page.chunks[0]
-        self.columns = page.chunked[1]
+    def __init__(self, file: BinaryIO, page: TiffPage | TiffFrame, plane: int = 0) -> None:
+        assert page.keyframe is not None
+        self.file, self.page = file, page.keyframe
+        self.offsets, self.counts = page.dataoffsets, page.databytecounts
+        width, height = self.page.imagewidth, self.page.imagelength
+        tiled = self.page.is_tiled
+        self.block = (self.page.tilewidth, self.page.tilelength) if tiled else (width, self.page.rowsperstrip)
+        self.columns, self.rows = ceil(width / self.block[0]), ceil(height / self.block[1])
+        self.first = plane * self.columns * self.rows
 
     def stored(self, index: int) -> bytes:
-        return os.pread(self.file.fileno(), self.page.databytecounts[index], self.page.dataoffsets[index])
+        return os.pread(self.file.fileno(), self.counts[index], self.offsets[index])
 
     def decode(self, column: int, row: int, shrink: int) -> np.ndarray | None:
-        index = row * self.columns + column
-        if not self.page.databytecounts[index]:
+        if column >= self.columns or row >= self.rows:  # a Philips level can stop short of the size that it stands for
             return None
-        data = self.stored(index)
+        index = self.first + row * self.columns + column
         try:
-            return self._pixels(data, index, shrink)
-        except (ValueError, RuntimeError) as error:
+            return self._pixels(self.stored(index), index, shrink) if self.counts[index] else None
+        except (ValueError, RuntimeError, IndexError) as error:
             raise Undecodable(str(error)) from error
 
     def _pixels(self, data: bytes, index: int, shrink: int) -> np.ndarray:
-        pixels = self.page.decode(data, index, jpegtables=self.page.jpegtables)[0]
-        assert pixels is not None
-        return _shrunk(Image.fromarray(pixels[0]), shrink)
+        decoded = self.page.decode(data, index, jpegtables=self.page.jpegtables)[0]
+        assert decoded is not None
+        pixels = decoded[0]
+        if pixels.shape[2] == 1:
+            return _shrunk(Image.fromarray(pixels[..., 0]), shrink)
+        return _shrunk(Image.fromarray(_on_white(pixels, self.page.extrasamples)), shrink)
+
+
+class PlanesSource:
+    """Red, green, blue and perhaps alpha, each stored apart: as the planes of one page, or on a page each."""
+
+    def __init__(self, planes: list[TiffSource]) -> None:
+        self.planes, self.block = planes, planes[0].block
+
+    def decode(self, column: int, row: int, shrink: int) -> np.ndarray | None:
+        planes = [plane.decode(column, row, 1) for plane in self.planes]
+        stored = [plane for plane in planes if plane is not None]
+        if not stored:
+            return None
+        if len(stored) < len(planes):
+            raise Undecodable("a tile lacks one of its colours")
+        return _shrunk(Image.fromarray(_on_white(np.dstack(stored), self.planes[0].page.extrasamples)), shrink)
 
 
 class JpegSource(TiffSource):
@@ -113,9 +137,25 @@ class OpenSlideSource:
         return _shrunk(image, shrink)
 
 
+class MendedSource:
+    """An Aperio level with gaps. OpenSlide draws those tiles from the next finer level; the rest are read directly."""
+
+    def __init__(self, direct: TiffSource, mender: OpenSlideSource, gaps: set[int]) -> None:
+        self.direct, self.mender, self.gaps = direct, mender, gaps
+        self.block = mender.block = direct.block
+
+    def decode(self, column: int, row: int, shrink: int) -> np.ndarray | None:
+        source = self.mender if row * self.direct.columns + column in self.gaps else self.direct
+        return source.decode(column, row, shrink)
+
+
 def direct_source(file: BinaryIO, page: TiffPage) -> TiffSource | None:
     """A source that gives OpenSlide's pixels without going through it, if this page has one."""
     if page.compression == COMPRESSION.APERIO_JP2000_RGB and is_rgb(page):
+        return TiffSource(file, page)
+    # OpenSlide's libtiff takes uncompressed tiles for damaged unless they are a whole number of KiB.
+    plain = page.compression == COMPRESSION.NONE and page.photometric == PHOTOMETRIC.RGB
+    if plain and is_rgb(page) and 3 * page.tilewidth * page.tilelength % 1024:
         return TiffSource(file, page)
     return JpegSource.of(file, page)
 
@@ -123,6 +163,16 @@ def direct_source(file: BinaryIO, page: TiffPage) -> TiffSource | None:
 def is_rgb(page: TiffPage) -> bool:
     colour = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
     return colour and page.dtype == np.uint8 and page.axes == "YXS" and page.samplesperpixel == 3
+
+
+def _on_white(pixels: np.ndarray, extra: tuple[int, ...]) -> np.ndarray:
+    """The colours alone. Only a fourth sample that is declared as alpha is taken for it."""
+    if pixels.shape[2] == 3 or not extra or extra[0] == EXTRASAMPLE.UNSPECIFIED:
+        return pixels[..., :3]
+    colour, alpha = pixels[..., :3].astype(np.uint16), pixels[..., 3:4]
+    if extra[0] == EXTRASAMPLE.UNASSALPHA:
+        colour = (colour * alpha + WHITE // 2) // WHITE
+    return np.minimum(colour + (WHITE - alpha), WHITE).astype(np.uint8)
 
 
 def _shrunk(image: Image.Image, shrink: int) -> np.ndarray:
