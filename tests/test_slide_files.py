@@ -128,3 +128,10 @@ def test_other_formats_do_not_import_the_dicom_reader(here):
         "print(list(files_by_stem(Path(), SLIDE_SUFFIXES)), *slide_parts(Path('a.svs')), 'pydicom' in sys.modules)"
     )
     assert command(sys.executable, "-c", script).strip() == "['a'] a.svs False"
+
+
+def test_encode_writes_one_file_a_series(source, here, small_weights):
+    files = lay_out(source, LAYOUTS["no extension"])
+    options = "--out", "out", "--encoder", "test_resnet", "--weights", small_weights
+    cli("encode", "slides/case0", *files["case1"], *options)
+    assert sorted(path.name for path in Path("out").glob("*.h5")) == ["case0.h5", "case1.h5"]
