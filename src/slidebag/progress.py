@@ -1,5 +1,7 @@
 """Progress bars, on the terminal even when a job's other output goes to its log."""
 
+import errno
+import logging
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -35,16 +37,19 @@ def for_each(items: Sequence[Item], title: str, work: Callable[[Item, Advance], 
             try:
                 work(item, advance)
             except Exception as error:
+                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise  # a full disk is not this item's fault, and would fail all the rest
                 problems.append(failure(item, error))
     raise_all(problems)
 
 
 def failure(item: object, error: Exception) -> str:
-    """Why one item failed. A fault of slidebag's own says where it arose, in place of a traceback."""
+    """Why one item failed. A fault of slidebag's own says where it arose; only a job's log gets its traceback."""
     if isinstance(error, SlidebagError):
         return str(error)
     if is_explainable(error):
         return f"{item}: {explain(error)}"
+    logging.getLogger("slidebag").info("%s failed", item, exc_info=error)
     place = traceback.extract_tb(error.__traceback__)[-1]
     return (
         f"{item}: unexpected {error!r} at {Path(place.filename).name}:{place.lineno}. "
