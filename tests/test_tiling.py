@@ -40,9 +40,9 @@ def test_pale_tissue_and_fragments_are_kept_and_ink_and_black_are_not(tmp_path, 
 
 
 def test_real_green_ink(data):
-    tissue, ink = find_tissue(np.asarray(Image.open(data / "thumbnails/tcga-green-pen.png").convert("RGB")), False)
-    assert ink[450:600, 190:280].mean() > 0.9
-    assert tissue[:, 550:].mean() > 0.9
+    masks = find_tissue(np.asarray(Image.open(data / "thumbnails/tcga-green-pen.png").convert("RGB")), False)
+    assert masks.ink[450:600, 190:280].mean() > 0.9
+    assert masks.tissue[:, 550:].mean() > 0.9
 
 
 def test_transparent_areas_are_white_background(tmp_path):

@@ -5,19 +5,23 @@ from math import ceil
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from slidebag.errors import SlidebagError
 from slidebag.files import atomic
 from slidebag.plan.specs import Tiling
-from slidebag.slides.overview import Overview, read_overview
+from slidebag.slides.cells import spread
+from slidebag.slides.glass import is_brightfield
+from slidebag.slides.overview import read_overview
 from slidebag.slides.slide import Slide
-from slidebag.slides.tissue import find_tissue, is_brightfield
+from slidebag.slides.tissue import Masks, find_tissue
 
 # Per tissue mode: the overview's pixels across a tile, and the share of a tile that tissue must cover.
 MODES = {"solid": (12, 0.25), "cytology": (32, 0.01)}
-FRAGMENT = 0.06  # enough for a tile that has no other beside it
-MOST_INK = 0.3
+FRAGMENT = 0.06  # enough for a tile that has no other beside it, nor ink of which it may be a splash
+MOST_INK = 0.3  # of a tile, unless it has even more tissue
+# A slide fails beyond these. Ink has the higher limit, since a ring of pen often has more area than the biopsy in it.
+MOST_DROPPED, MOST_UNTILED = 0.75, 0.5
 MOST_TILES = 5_000_000
 PICTURE_SIDE = 1024
 
@@ -28,6 +32,34 @@ class Grid:
     size: int
     footprint: int  # a tile's side at level 0
     mpp: float  # achieved
+    ink: float = 0.0  # the share of what is on the slide that was dropped as ink
+    untiled: float = 0.0  # the share of the stained area that has no tile
+
+
+@dataclass(frozen=True)
+class _Places:
+    """Where tiles could lie, in an overview's pixels."""
+
+    lefts: np.ndarray
+    tops: np.ndarray
+    side: int
+
+    def cover(self, mask: np.ndarray) -> np.ndarray:
+        """The share of each tile that the mask covers, (rows, columns)."""
+        running = np.zeros((len(self.tops), mask.shape[1] + 1), np.int32)
+        for row, top in zip(running, self.tops, strict=True):
+            np.cumsum(mask[top : top + self.side].sum(axis=0, dtype=np.uint16), out=row[1:])
+        first, last = (np.minimum(edges, mask.shape[1]) for edges in (self.lefts, self.lefts + self.side))
+        return (running[:, last] - running[:, first]) / self.side**2
+
+    def under(self, kept: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """The pixels that lie under a kept tile."""
+        for starts, length in ((self.lefts, shape[1]), (self.tops, shape[0])):
+            ends = np.maximum(starts + self.side, np.r_[starts[1:], 0])  # rounding leaves no gap between tiles
+            lines, kept = np.ascontiguousarray(kept.T), np.zeros((length, len(kept)), bool)
+            for line, start, end in zip(lines, starts, ends, strict=True):
+                kept[start:end] |= line
+        return kept
 
 
 def lay_tiles(slide: Slide, tiling: Tiling, outline: Path | None = None, picture: Path | None = None) -> Grid:
@@ -43,64 +75,67 @@ def lay_tiles(slide: Slide, tiling: Tiling, outline: Path | None = None, picture
     xs, ys = (np.rint(np.arange(count) * stride).astype(np.int64) for count in counts)
     across, least = MODES[tiling.tissue]
     overview = read_overview(slide, scale.footprint / across)
-
-    def cover(mask: np.ndarray) -> np.ndarray:
-        return _cover(mask, xs / overview.downsample, ys / overview.downsample, scale.footprint / overview.downsample)
-
+    lefts, tops = (np.rint(starts / overview.downsample).astype(int) for starts in (xs, ys))
+    places, shape = _Places(lefts, tops, max(1, round(scale.footprint / overview.downsample))), overview.damaged.shape
     if outline:
         from slidebag.slides.annotations import rasterize, read_outline
 
-        kept = (
-            cover(rasterize(read_outline(outline, slide.offset), overview.damaged.shape, overview.downsample)) >= least
-        )
-    else:
-        if not is_brightfield(overview.pixels):
-            raise SlidebagError(
-                f"{slide.path} is dark all over, as fluorescence is. Only brightfield slides can be used."
-            )
-        tissue, ink = find_tissue(overview.pixels, tiling.tissue == "cytology")
+        masks = None
+        kept = places.cover(rasterize(read_outline(outline, slide.offset), shape, overview.downsample)) >= least
+    elif is_brightfield(overview.pixels):
+        masks = find_tissue(overview.pixels, tiling.tissue == "cytology")
         # Damaged areas may hide tissue: they get tiles, which are then read, or dropped and counted.
-        share = cover(tissue | overview.damaged)
-        kept = share >= least
-        fragments = (share >= FRAGMENT) & ~_with_neighbours(kept)
-        kept = (kept | fragments) & (cover(ink) <= MOST_INK)
+        kept = _choose(places.cover(masks.tissue | overview.damaged), places.cover(masks.ink), least)
+    else:
+        raise SlidebagError(f"{slide.path} is dark all over, as fluorescence is. Only brightfield slides can be used.")
+    bare = ~places.under(kept, shape)
     rows, columns = np.nonzero(kept)
-    achieved = slide.mpp * scale.footprint / tiling.size
-    grid = Grid(np.stack([xs[columns], ys[rows]], axis=1), tiling.size, scale.footprint, achieved)
+    coords, achieved = np.stack([xs[columns], ys[rows]], axis=1), slide.mpp * scale.footprint / tiling.size
+    grid = Grid(coords, tiling.size, scale.footprint, achieved, *(_losses(masks, bare) if masks else ()))
     if picture:
         with atomic(picture) as temporary:
-            _mask_picture(overview, grid).save(temporary, quality=80)
-    if not len(grid.coords):
-        raise SlidebagError(
-            f"{slide.path} shows no tissue{f' (see {picture})' if picture else ''}. For scattered cells use the tissue "
-            "mode `cytology`; for faint tissue give an outline in the sheet's `tissue_outline` column."
-        )
+            _mask_picture(overview.pixels, bare, masks).save(temporary, quality=80)
+    _refuse_losses(slide, grid, picture)
     return grid
 
 
-def _cover(mask: np.ndarray, xs: np.ndarray, ys: np.ndarray, side: float) -> np.ndarray:
-    """The share of each tile that the mask covers, (rows, columns), from running sums along each axis."""
-    sums = mask
-    for starts in (xs, ys):
-        running = np.zeros((sums.shape[0], sums.shape[1] + 1), np.int32)
-        np.cumsum(sums, axis=1, dtype=np.int32, out=running[:, 1:])
-        first = np.minimum(np.rint(starts).astype(int), sums.shape[1])
-        sums = (running[:, np.minimum(first + max(1, round(side)), sums.shape[1])] - running[:, first]).T
-    return sums / max(1, round(side)) ** 2
+def _choose(tissue: np.ndarray, ink: np.ndarray, least: float) -> np.ndarray:
+    """Which tiles to keep, from the shares of each that tissue and ink cover."""
+    enough = tissue >= least
+    fragments = (tissue >= FRAGMENT) & ~spread(enough | (ink >= FRAGMENT))
+    return (enough | fragments) & (ink <= np.maximum(MOST_INK, tissue))
 
 
-def _with_neighbours(mask: np.ndarray) -> np.ndarray:
-    return np.lib.stride_tricks.sliding_window_view(np.pad(mask, 1), (3, 3)).max(axis=(2, 3))
+def _losses(masks: Masks, bare: np.ndarray) -> tuple[float, float]:
+    """`Grid.ink` and `Grid.untiled`, given the area that has no tile."""
+    areas = masks.ink, masks.stained, masks.ink & bare, masks.stained & bare
+    ink, stained, dropped, untiled = (int(np.count_nonzero(area)) for area in areas)
+    return dropped / max(1, ink + stained), untiled / max(1, stained)
 
 
-def _mask_picture(overview: Overview, grid: Grid) -> Image.Image:
-    """The slide, dimmed wherever there is no tile."""
-    image = Image.fromarray(overview.pixels)
-    image = image.reduce(ceil(max(image.size) / PICTURE_SIDE))
-    zoom = image.width / overview.pixels.shape[1] / overview.downsample
-    veil = Image.new("L", image.size, 110)
-    draw = ImageDraw.Draw(veil)
-    for x0, y0, x1, y1 in np.rint(np.hstack([grid.coords, grid.coords + grid.footprint]) * zoom).tolist():
-        draw.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), fill=0)
-    image.paste((40, 50, 60), mask=veil)
+def _refuse_losses(slide: Slide, grid: Grid, picture: Path | None) -> None:
+    remedy = "For scattered cells use the tissue mode `cytology`; for faint tissue give an outline"
+    if grid.ink > MOST_DROPPED:
+        amount = "little" if len(grid.coords) else "no"
+        cause = f"shows {amount} tissue: {grid.ink:.0%} of what is on it looks like ink"
+        remedy = "Clean it and scan it again, or give an outline of its tissue"
+    elif not len(grid.coords):
+        cause = "shows no tissue"
+    elif grid.untiled > MOST_UNTILED:
+        cause = f"has no tile on {grid.untiled:.0%} of its stained area"
+    else:
+        return
+    see = f" (see {picture})" if picture else ""
+    raise SlidebagError(f"{slide.path} {cause}{see}. {remedy} in the sheet's `tissue_outline` column.")
+
+
+def _mask_picture(pixels: np.ndarray, bare: np.ndarray, masks: Masks | None) -> Image.Image:
+    """The slide, dimmed wherever there is no tile, with the ink that was dropped in yellow."""
+    factor = ceil(max(bare.shape) / PICTURE_SIDE)
+    strips = (pixels[top : top + 16 * factor] for top in range(0, len(pixels), 16 * factor))  # spares a full-size copy
+    image = Image.fromarray(np.vstack([np.asarray(Image.fromarray(strip).reduce(factor)) for strip in strips]))
+    bare = bare[::factor, ::factor]
+    image.paste((40, 50, 60), mask=Image.fromarray(bare * np.uint8(110)))
+    if masks:
+        image.paste((255, 220, 0), mask=Image.fromarray((bare & masks.ink[::factor, ::factor]) * np.uint8(200)))
     return image
