@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import yaml
 from helpers import (
     GLASS,
     build,
+    checked,
     cli,
     command,
     planned,
@@ -351,3 +353,29 @@ def test_every_output_of_a_synthetic_cohort_says_so(here, small_weights):
     files = [*Path("results/tables").iterdir(), Path("results/report.html"), Path("results/models/baseline/model.json")]
     assert all("Synthetic data" in path.read_text() for path in [*files, Path("results/predictions/main.csv")])
     assert Image.open("results/figures/main_roc.png").info["Description"].startswith("Synthetic data")
+
+
+def test_check_and_the_report_name_a_slide_that_stands_out(project, drawn, capsys):
+    image = np.full((512, 512, 3), GLASS, np.uint8)
+    image[:192, :128], image[320:448, :256] = tissue_image(192, 128), (30, 130, 100)
+    write_sheet(
+        "samples.csv", [*sheet(drawn), drawn[2] | {"slide_id": "inked", "path": write_slide("a.tif", image, 1)}]
+    )
+    project |= {"tables": {"main": {"rows": ["baseline"]}}, "targets": ["main", "report"]}
+    checked(project)
+    build(project)
+    assert re.findall(r"Stands out: (\w+): .*% of what is on it was dropped as ink", capsys.readouterr().out) == [
+        "inked"
+    ]
+    assert re.search(r"<td>inked</td><td>[^<]*dropped as ink", Path("results/report.html").read_text())
+
+
+def test_one_slides_unexpected_error_costs_no_other(here, drawn, small_weights, monkeypatch):
+    def faulty(slide, *arguments):
+        return [][0] if slide.path.stem == "s00" else lay_tiles(slide, *arguments)
+
+    monkeypatch.setattr("slidebag.steps.tile.lay_tiles", faulty)
+    write_sheet("samples.csv", drawn[:16])
+    with pytest.raises(SlidebagError, match=r"s00\.tif: unexpected IndexError.*list 's00' under"):
+        build(small_config(small_weights) | {"targets": ["baseline"]})
+    assert len(stored("features")) == sum(row["split"] != "test" for row in drawn[:16]) - 1

@@ -128,7 +128,7 @@ def test_deleted_and_damaged_files_are_rebuilt(project):
 
 def test_new_code_makes_named_outputs_again_and_nothing_else(project, tmp_path_factory, monkeypatch):
     checkout = tmp_path_factory.mktemp("upgrade")
-    for name in ("src", "workflow", "profiles", "config"):
+    for name in ("src", "workflow", "profiles", "config", "envs"):
         shutil.copytree(ROOT / name, checkout / name)
     shutil.copy(ROOT / "Snakefile", checkout)
     source = checkout / "src/slidebag/report/captions.py"

@@ -10,6 +10,7 @@ import pytest
 from helpers import ENVIRONMENT, ROOT, build, cli, command, redone, small_config, snakemake, stored, write_sheet
 
 import slidebag
+from slidebag.features.store import read_about
 
 FORMAT_1 = "f59b0d0"
 METHODS = ["baseline", "ibmil", "stage2", "stage3"]
@@ -22,18 +23,23 @@ def config(weights):
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory, drawn, small_weights):
-    checkout, folder = tmp_path_factory.mktemp("released"), tmp_path_factory.mktemp("old")
+def checkout(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
     archive = subprocess.run(["git", "archive", FORMAT_1], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("this copy has no git history")
-    subprocess.run(["tar", "-x"], cwd=checkout, input=archive.stdout, check=True)
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def released(checkout, tmp_path_factory, drawn, small_weights):
+    folder = tmp_path_factory.mktemp("old")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setitem(ENVIRONMENT, "PYTHONPATH", f"{checkout}/src:{checkout}/tests")
         write_sheet("samples.csv", drawn[:16])
         predict = ["predict", "results/models/baseline", str(drawn[2]["path"]), "--out", "out"]
-        command("python", "-c", f"import helpers; helpers.build({config(small_weights)}); helpers.cli(*{predict})")
+        as_released(checkout, f"helpers.build({config(small_weights)}); helpers.cli(*{predict})")
     return folder
 
 
@@ -71,3 +77,24 @@ def test_an_old_table_of_predictions_is_added_to_and_keeps_its_slides(old, drawn
         cli("predict", "results/models/baseline", shutil.copy(drawn[3]["path"], "s02.tif"), "--out", "out")
     cli("predict", "results/models/baseline", drawn[2]["path"], drawn[3]["path"], "--out", "out")
     assert pd.read_csv("out/predictions.csv").slide_id.tolist() == ["s02", "s03"]
+
+
+def as_released(checkout, script):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(ENVIRONMENT, "PYTHONPATH", f"{checkout}/src:{checkout}/tests")
+        command("python", "-c", f"import helpers; {script}")
+
+
+def test_only_a_slide_whose_tiles_change_is_encoded_again(checkout, here, drawn, data, small_weights):
+    """One slide is stained blue, and one is a DICOM series, which is now known by all its files."""
+    series = data / "hard_cases/formats/dicom_series/slides/case0/case0_level0.dcm"
+    paths = [data / "hard_cases/tissue/marrow_blue.tif", series, *(row["path"] for row in drawn[2:16])]
+    write_sheet(
+        "samples.csv", [row | {"path": path, "annotation": ""} for row, path in zip(drawn, paths, strict=False)]
+    )
+    small = config(small_weights) | {"tables": {"main": {"rows": ["baseline"]}}, "targets": ["main"]}
+    as_released(checkout, f"helpers.build({small})")
+    before = {path.read_bytes() for path in stored("features")}
+    build(small)
+    fresh = [read_about(path) for path in stored("features") if path.read_bytes() not in before]
+    assert [each["slide"] for each in fresh] == ["marrow_blue.tif"]

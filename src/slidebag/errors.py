@@ -51,6 +51,10 @@ def exit_on_error() -> Iterator[None]:
         raise SystemExit(1) from None
 
 
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def _out_of_memory(error: Exception) -> bool:
     from_torch = isinstance(error, RuntimeError) and re.search("out of memory|can't allocate memory", str(error))
     return bool(from_torch) or isinstance(error, MemoryError)
@@ -61,6 +65,6 @@ def explain(error: Exception) -> str:
         return "Memory ran out. Give the job more, or make bags smaller with a larger tile size or mpp."
     if not isinstance(error, OSError):
         return str(error)
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_disk_full(error):
         return f"The disk is full ({error}). Free some space and run the same command again: finished work is kept."
     return f"{error}. Check that the path exists and that you may use it, then run the same command again."

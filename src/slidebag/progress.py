@@ -1,6 +1,5 @@
 """Progress bars, on the terminal even when a job's other output goes to its log."""
 
-import errno
 import logging
 import sys
 import traceback
@@ -11,7 +10,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from slidebag.errors import SlidebagError, explain, is_explainable, raise_all
+from slidebag.errors import SlidebagError, explain, is_disk_full, is_explainable, raise_all
 
 Item = TypeVar("Item")
 Advance = Callable[[int, int], None]
@@ -37,14 +36,14 @@ def for_each(items: Sequence[Item], title: str, work: Callable[[Item, Advance], 
             try:
                 work(item, advance)
             except Exception as error:
-                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    raise  # a full disk is not this item's fault, and would fail all the rest
                 problems.append(failure(item, error))
     raise_all(problems)
 
 
 def failure(item: object, error: Exception) -> str:
     """Why one item failed. A fault of slidebag's own says where it arose; only a job's log gets its traceback."""
+    if is_disk_full(error):
+        raise error  # that is not this item's fault, and would fail all the rest
     if isinstance(error, SlidebagError):
         return str(error)
     if is_explainable(error):

@@ -2,9 +2,11 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from math import prod
 from pathlib import Path
+from typing import TypeVar
 
 from slidebag.concurrency import allocated_cores, read_ahead
 from slidebag.errors import SlidebagError, listing, raise_all
@@ -14,13 +16,15 @@ from slidebag.plan.graph import Graph
 from slidebag.plan.outputs import cohort_summary
 from slidebag.plan.plan import Plan
 from slidebag.plan.samples import Sample
-from slidebag.plan.specs import Weights
+from slidebag.plan.specs import Tiling, Weights
 from slidebag.plan.tasks import FeatureTask, WeightsTask
 from slidebag.plan.yaml_files import read_yaml
-from slidebag.progress import progress_bars
-from slidebag.slides.grid import lay_tiles
+from slidebag.progress import failure, progress_bars
+from slidebag.slides.grid import Grid, lay_tiles
+from slidebag.slides.outliers import outliers
 from slidebag.slides.slide import open_slide
 
+Found = TypeVar("Found")
 USUAL_WIDTH = 1024  # for weights that are not here yet
 
 
@@ -77,47 +81,53 @@ def _describe(graph: Graph, cohort: Cohort) -> None:
 
 def _inspect(cohort: Cohort, problems: list[str]) -> dict[str, tuple[int, ...]]:
     """Each slide's tile count, or each imported file's shape."""
+    if cohort.config.features:
+        from slidebag.features.importing import read_foreign
 
-    def inspect(sample: Sample) -> tuple[tuple[int, ...], str] | SlidebagError:
+        # One at a time, since torch's list of safe types is global.
+        shapes = _open_each(cohort, lambda sample: read_foreign(sample.path).shape, 1, problems)
+        kinds = Counter(f"{shape[1]} features per tile" for _, shape in shapes)
+        print("  " + listing(f"{count} with {kind}" for kind, count in kinds.most_common()))
+        if len(kinds) > 1:
+            problems.append(f"{cohort.config.features} mixes {listing(kinds)}. Extract all of them with one encoder.")
+        return {sample.key: shape for sample, shape in shapes}
+    tiled = _open_each(cohort, partial(_tile, tiling=cohort.config.tiles), allocated_cores(), problems)
+    kinds = Counter(f"{mpp:.3g} µm/px (tiled at {grid.mpp:.3g})" for _, (grid, mpp) in tiled)
+    print("  " + listing(f"{count} with {kind}" for kind, count in kinds.most_common()))
+    if counts := [len(grid.coords) for _, (grid, _) in tiled]:
+        print(f"  {sum(counts):,} tiles, from {min(counts):,} to {max(counts):,} a slide")
+    for name, reason in outliers({sample.id: found for sample, found in tiled}).items():
+        print(f"  Stands out: {name}: {reason}")
+    return {sample.key: (count,) for (sample, _), count in zip(tiled, counts, strict=True)}
+
+
+def _open_each(
+    cohort: Cohort, read: Callable[[Sample], Found], workers: int, problems: list[str]
+) -> list[tuple[Sample, Found]]:
+    def attempt(sample: Sample) -> Found | Exception:
         try:
-            return _feature_file(sample) if cohort.config.features else _slide(sample, cohort)
-        except SlidebagError as error:
+            return read(sample)
+        except Exception as error:
             return error
 
-    sizes, kinds = {}, Counter[str]()
-    workers = 1 if cohort.config.features else allocated_cores()  # torch's list of safe types is global
+    opened = []
     with progress_bars() as progress:
         samples = progress.track(cohort.samples, description=f"Opening {cohort.name}")
-        for sample, found in zip(samples, read_ahead(inspect, cohort.samples, workers), strict=True):
-            if isinstance(found, SlidebagError):
-                problems.append(f"{found} Or list '{sample.id}' under the cohort's `exclude`.")
+        for sample, found in zip(samples, read_ahead(attempt, cohort.samples, workers), strict=True):
+            if isinstance(found, Exception):
+                problems.append(f"{failure(sample.path, found)} Or list '{sample.id}' under the cohort's `exclude`.")
             else:
-                sizes[sample.key] = found[0]
-                kinds[found[1]] += 1
-    print("  " + listing(f"{count} with {kind}" for kind, count in kinds.most_common()))
-    if cohort.config.features and len(kinds) > 1:
-        problems.append(f"{cohort.config.features} mixes {listing(kinds)}. Extract all of them with one encoder.")
-    if sizes and not cohort.config.features:
-        counts = [shape[0] for shape in sizes.values()]
-        print(f"  {sum(counts):,} tiles, from {min(counts):,} to {max(counts):,} a slide")
-    return sizes
+                opened.append((sample, found))
+    return opened
 
 
-def _slide(sample: Sample, cohort: Cohort) -> tuple[tuple[int, ...], str]:
+def _tile(sample: Sample, tiling: Tiling) -> tuple[Grid, float]:
     with open_slide(sample.path, sample.mpp) as slide:
-        grid = lay_tiles(slide, cohort.config.tiles, sample.tissue)
         if sample.annotation:
-            from slidebag.slides.annotations import read_outline
+            from slidebag.slides.annotations import read_lesions
 
-            read_outline(sample.annotation)
-        return (len(grid.coords),), f"{slide.mpp:.3g} µm/px (tiled at {grid.mpp:.3g})"
-
-
-def _feature_file(sample: Sample) -> tuple[tuple[int, ...], str]:
-    from slidebag.features.importing import read_foreign
-
-    features = read_foreign(sample.path)
-    return features.shape, f"{features.shape[1]} features per tile"
+            read_lesions(sample.annotation, label=sample.label)
+        return lay_tiles(slide, tiling, sample.tissue), slide.mpp
 
 
 def _twins(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> list[str]:

@@ -18,6 +18,7 @@ from slidebag.plan.fingerprints import fingerprint, slide_fingerprint
 from slidebag.plan.specs import Tiling, digest
 from slidebag.progress import Advance, for_each
 from slidebag.slides.grid import lay_tiles
+from slidebag.slides.outliers import outliers
 from slidebag.slides.slide import open_slide
 
 FOREIGN = "was made by another tool or with other settings"
@@ -56,7 +57,8 @@ def encode_slides(
                 grid = lay_tiles(slide, tiling, picture=out / "masks" / f"{name}.jpg")
                 dropped = extract(TileReader(slide, grid, spec, device, content), encoder, target, key, advance)
             lost = f", and {dropped} dropped as undecodable" if dropped else ""
-            print(f"{target}: {len(grid.coords) - dropped} tiles at {grid.mpp:.4g} µm/px{lost}")
+            doubts = "".join(f"; {reason}" for reason in outliers({name: (grid, slide.mpp)}).values())
+            print(f"{target}: {len(grid.coords) - dropped} tiles at {grid.mpp:.4g} µm/px{lost}{doubts}")
 
         for_each(list(slides), "Slides", work)
 

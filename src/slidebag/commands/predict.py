@@ -9,7 +9,7 @@ from slidebag.files import atomic, write_json
 from slidebag.models.predictor import Model, SlidePrediction
 from slidebag.plan.fingerprints import slide_fingerprint
 from slidebag.plan.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES
-from slidebag.progress import Advance, for_each
+from slidebag.progress import Advance, failure, for_each
 from slidebag.report.heatmaps import geojson, heatmap, top_tiles
 from slidebag.slides.slide import open_slide
 
@@ -37,10 +37,11 @@ def predict_slides(folder: Path, given: list[Path], out: Path, mpp: float | None
                         "another --out, or delete that row."
                     )
                 _save_pictures(model, found, slides[name], mpp, out, name)
-            except SlidebagError as error:
+            except Exception as error:
+                cause = failure(slides[name], error)
                 if not earlier.get("prediction"):
-                    table.put(name, shared | {"error": str(error)})
-                raise
+                    table.put(name, shared | {"error": cause})
+                raise SlidebagError(cause) from error
             row |= {"prediction": found.label, "tiles": len(found.scores), "dropped_tiles": found.dropped_tiles}
             table.put(name, shared | row | {"training_slide": ANSWERS[found.training_slide], "fingerprint": content})
             seen = "; the model saw this slide in training, so this is no test of it" if found.training_slide else ""

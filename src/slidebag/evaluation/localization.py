@@ -9,7 +9,7 @@ from slidebag.evaluation.metrics import binary_auc
 from slidebag.evaluation.results import CellResult
 from slidebag.plan.locations import location
 from slidebag.plan.tasks import Truth
-from slidebag.slides.annotations import read_outline, touched
+from slidebag.slides.annotations import read_lesions, touched
 
 COLUMNS = ("gate_auc", "attention_auc", "top_k_hit")
 
@@ -25,7 +25,7 @@ class Outlines:
         assert slide.annotation
         if slide.key not in self._shapes:
             left, top = tiles["offset"].tolist()
-            self._shapes[slide.key] = read_outline(Path(location(slide.annotation).path), (left, top))
+            self._shapes[slide.key] = read_lesions(Path(location(slide.annotation).path), (left, top), slide.class_name)
         return self._shapes[slide.key]
 
     def lesion_tiles(self, slide: Truth, tiles: dict[str, np.ndarray]) -> np.ndarray:

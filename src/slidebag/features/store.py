@@ -39,6 +39,7 @@ def reading(path: Path) -> Iterator[h5py.File]:
 def put_grid(file: h5py.File, grid: Grid) -> None:
     coords = file.create_dataset("coords", data=grid.coords)
     coords.attrs.update(patch_size=grid.size, patch_size_level0=grid.footprint, mpp=grid.mpp)
+    coords.attrs.update(ink=grid.ink, untiled=grid.untiled)
 
 
 def read_grid(path: Path) -> Grid | None:
@@ -47,7 +48,8 @@ def read_grid(path: Path) -> Grid | None:
         if "coords" not in file:
             return None
         about = file["coords"].attrs
-        return Grid(file["coords"][:], int(about["patch_size"]), int(about["patch_size_level0"]), float(about["mpp"]))
+        mpp, ink, untiled = (float(about.get(name, 0)) for name in ("mpp", "ink", "untiled"))
+        return Grid(file["coords"][:], int(about["patch_size"]), int(about["patch_size_level0"]), mpp, ink, untiled)
 
 
 def has_tiles(path: Path, grid: Grid) -> bool:

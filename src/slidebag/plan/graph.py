@@ -80,7 +80,7 @@ class Graph:
 
         def row(sample: Sample, label: int) -> dict[str, Any]:
             known = {"id": sample.id, "key": sample.key, "patient": sample.patient, "center": sample.center}
-            return known | {"label": label, "annotation": annotation(sample)}
+            return known | {"label": label, "class_name": sample.label, "annotation": annotation(sample)}
 
         def rows() -> str:
             ordered = sorted(samples, key=lambda sample: sample.key)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -14,11 +14,20 @@ from slidebag.plan.fingerprints import Fingerprints, slide_fingerprint
 from slidebag.plan.labels import missing_labels_message, relabel, unlabelled
 from slidebag.plan.patients import JOINED, Identifier, assign_patients, identifiers, join_clinical
 from slidebag.plan.sheets import Sheet, SheetRow, read_sheet
-from slidebag.plan.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES, slide_parts, stem
+from slidebag.plan.slide_files import (
+    CONVERTERS,
+    FEATURE_SUFFIXES,
+    SLIDE_SUFFIXES,
+    converter_advice,
+    files_by_stem,
+    slide_parts,
+    stem,
+)
 from slidebag.plan.specs import digest
 from slidebag.plan.spelling import clean, commonest_spellings, is_placeholder, simplified, value_key
 
 MOST_PROBLEMS = 50
+Finder = Callable[[Path, tuple[str, ...]], dict[str, list[Path]]]  # a folder's files by name
 
 
 @dataclass(frozen=True)
@@ -67,11 +76,11 @@ def read_samples(config: CohortConfig, fingerprints: Fingerprints) -> Listing:
         spelling = commonest_spellings((row.cells[name] for row in rows), value_key)
         for row in rows:
             row.cells[name] = spelling[row.cells[name]]
-    _files_under.cache_clear()
+    files = cache(files_by_stem)
     for number, row in enumerate(rows):
         try:
             aliases = tuple(filter(None, (column.cells[number] for column in columns)))
-            found.samples.append(_sample(row, aliases, config, fingerprints))
+            found.samples.append(_sample(row, aliases, config, fingerprints, files))
         except SlidebagError as error:
             found.problems.append(f"{row.where}: {error}")
     found.problems += _repeats(config, found.samples)
@@ -133,7 +142,9 @@ def _clear_unknown_centers(config: CohortConfig, rows: list[SheetRow], notes: li
         row.cells["center"] = ""
 
 
-def _sample(row: SheetRow, aliases: tuple[str, ...], config: CohortConfig, fingerprints: Fingerprints) -> Sample:
+def _sample(
+    row: SheetRow, aliases: tuple[str, ...], config: CohortConfig, fingerprints: Fingerprints, files: Finder
+) -> Sample:
     assert config.samples
     cells, name, folder = row.cells, row.cells["slide_id"], config.samples.parent
     if not name:
@@ -143,7 +154,7 @@ def _sample(row: SheetRow, aliases: tuple[str, ...], config: CohortConfig, finge
             f"slide '{name}' has no patient. Fill it in, list the slide under `exclude`, or name a complete "
             "column as `patient_id` under `columns`."
         )
-    path = _locate(cells, config, folder)
+    path = _locate(cells, config, folder, files)
     annotation, tissue = (
         _existing(folder / _as_path(cells[column])) if not is_placeholder(cells.get(column, "")) else None
         for column in ("annotation", "tissue")
@@ -160,7 +171,7 @@ def _sample(row: SheetRow, aliases: tuple[str, ...], config: CohortConfig, finge
     return Sample(name, key, path, size, *told, mpp, annotation, tissue, aliases, row.by_header)
 
 
-def _locate(cells: dict[str, str], config: CohortConfig, sheet_folder: Path) -> Path:
+def _locate(cells: dict[str, str], config: CohortConfig, sheet_folder: Path, find: Finder) -> Path:
     """The slide's file, or its feature file: at the sheet's path, or found by name in the cohort's folder."""
     folder = config.features or config.slides
     suffixes = FEATURE_SUFFIXES if config.features else SLIDE_SUFFIXES
@@ -169,25 +180,18 @@ def _locate(cells: dict[str, str], config: CohortConfig, sheet_folder: Path) -> 
         return _existing(sheet_folder / given)
     if given.name.lower().endswith(suffixes) and (folder / given).is_file():
         return folder / given
-    files = _files_under(folder, suffixes)
+    files = find(folder, suffixes)
     matches = files.get(cells["slide_id"]) or files.get(stem(given.name), [])
     if len(matches) > 1:
         raise SlidebagError(f"{listing(matches)} all match '{cells['slide_id']}'. Name a folder with only one of them.")
     if not matches:
+        for path in (path for paths in find(folder, tuple(CONVERTERS)).values() for path in paths):
+            if cells["slide_id"] in (path.stem, path.name):
+                raise SlidebagError(str(converter_advice(path)))
         raise SlidebagError(
             f"{folder} has no file for '{cells['slide_id']}'. Add it, or list the slide under `exclude`."
         )
     return matches[0]
-
-
-@cache
-def _files_under(folder: Path, suffixes: tuple[str, ...]) -> dict[str, list[Path]]:
-    files = defaultdict(list)
-    for parent, _, names in os.walk(folder, followlinks=True):
-        for name in names:
-            if name.lower().endswith(suffixes):
-                files[stem(clean(name))].append(Path(parent, name))
-    return files
 
 
 def _as_path(text: str) -> Path:
@@ -219,7 +223,7 @@ def _repeats(config: CohortConfig, samples: Iterable[Sample]) -> list[str]:
         for name, paths in by_id.items()
         if len(paths) > 1
     ] + [
-        f"{config.samples}: slides {listing(names)} have the same file content. Keep one of them."
+        f"{config.samples}: slides {listing(names)} have the same file content, or are one DICOM series. Keep one."
         for names in by_content.values()
         if len(set(names)) > 1
     ]

@@ -50,7 +50,7 @@ class WeightsTask(Task):
 class TileTask(Task):
     """Its VERSION is that of tissue detection. Features are kept wherever a new version lays the same tiles."""
 
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
 
     tiling: Tiling
     slides: str
@@ -94,6 +94,7 @@ class Truth(Strict):
     id: str
     key: str
     label: int
+    class_name: str
     patient: str
     center: str
     annotation: str | None

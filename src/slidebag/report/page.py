@@ -18,6 +18,7 @@ from slidebag.plan.paths import FIGURES, sections_path
 from slidebag.plan.tasks import Cell, CohortSummary, ReportOrder, TableOrder, read_manifest
 from slidebag.report.diagnostics import training_and_confusion, worst_mistakes
 from slidebag.report.provenance import provenance
+from slidebag.slides.outliers import outliers
 
 MOST_MASKS, MOST_EXPERIMENTS = 24, 12
 
@@ -49,21 +50,21 @@ def embedded(picture: Path | Figure | Image.Image, width: int) -> str:
 
 
 def _cohort(cohort: CohortSummary, cells: list[Cell]) -> dict[str, Any]:
-    ids, tiled, dropped = read_manifest(cohort.slides), [], {}
+    ids, tiled, grids, dropped = read_manifest(cohort.slides), [], {}, {}
     folder = next((cell.features for cell in cells if cell.cohorts[1] == cohort.name), None)
     for key, name in ids.items() if cohort.tiling else []:
         if cohort.tiling and (path := cohort.tiling.path(key)).exists() and (grid := store.read_grid(path)):
-            tiled.append(
-                {"id": name, "tiles": len(grid.coords), "mpp": grid.mpp, "mask": Path(store.read_about(path)["mask"])}
-            )
+            about = store.read_about(path)
+            tiled.append({"id": name, "tiles": len(grid.coords), "mpp": grid.mpp, "mask": Path(about["mask"])})
+            if "mpp" in about:  # a slide that no table has needed since format 1 records too little to compare
+                grids[name] = grid, about["mpp"]
         if folder and (path := folder / f"{key}.h5").exists() and (lost := store.read_about(path)["dropped_tiles"]):
             dropped[name] = lost
     tiled.sort(key=lambda slide: slide["tiles"])
-    # Slides with few tiles are where tissue detection fails, so half of the pictures go to them.
-    chosen = {
-        *range(min(len(tiled), MOST_MASKS // 2)),
-        *np.linspace(0, len(tiled) - 1, min(len(tiled), MOST_MASKS // 2)).astype(int),
-    }
+    unusual = outliers(grids)
+    # Tissue detection fails where slides stand out or have few tiles, so half of the pictures go to those.
+    suspects = sorted(range(len(tiled)), key=lambda number: tiled[number]["id"] not in unusual)[: MOST_MASKS // 2]
+    chosen = {*suspects, *np.linspace(0, len(tiled) - 1, len(suspects)).astype(int)}
     masks = [tiled[number] for number in sorted(chosen) if tiled[number]["mask"].exists()]
     return {
         "about": cohort,
@@ -72,6 +73,7 @@ def _cohort(cohort: CohortSummary, cells: list[Cell]) -> dict[str, Any]:
         "tiled": tiled,
         "masks": masks,
         "dropped": dropped,
+        "outliers": unusual,
     }
 
 

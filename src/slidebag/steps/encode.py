@@ -1,4 +1,6 @@
 import logging
+import shutil
+from pathlib import Path
 
 import torch
 
@@ -6,7 +8,11 @@ from slidebag.devices import lease
 from slidebag.features.extraction import extract
 from slidebag.features.store import has_tiles
 from slidebag.features.tiles import TileReader
+from slidebag.files import atomic
 from slidebag.models.assembly import Assembler
+from slidebag.plan.fingerprints import fingerprint
+from slidebag.plan.locations import location
+from slidebag.plan.slide_files import series_of
 from slidebag.plan.specs import Features
 from slidebag.plan.tasks import FeatureTask, read_manifest
 from slidebag.progress import Advance
@@ -23,6 +29,8 @@ def run(task: FeatureTask, allocation: Allocation) -> None:
     if spec.tuned and diverged(spec.tuned.path):
         return
     encoder = Assembler(torch.device("cpu")).encoder(spec)
+    for key in read_manifest(task.slides):
+        _adopt_series(key, spec)
     pending = [key for key in read_manifest(task.slides) if not _is_encoded(key, spec, encoder.about["sha256"])]
     if not pending:
         return
@@ -45,3 +53,14 @@ def _is_encoded(key: str, spec: Features, weights: str) -> bool:
     about = description(spec.path(key))
     grid = stored_tiles(key, spec.tiling) if about and about["weights_sha256"] == weights else None
     return grid is not None and has_tiles(spec.path(key), grid)
+
+
+def _adopt_series(key: str, spec: Features) -> None:
+    """Stores of format 1 know a DICOM series by the one file that the sheet listed."""
+    if spec.path(key).exists():
+        return
+    for part in series_of(Path(location(key).path)):
+        if (former := spec.path(fingerprint(part) + key[16:])).exists():
+            with atomic(spec.path(key)) as temporary:
+                shutil.copyfile(former, temporary)
+            return

@@ -76,8 +76,9 @@ def _score(spec: Prediction, slides: list[str], bags: Bags, assembler: Assembler
                 f"{location(key).path} overflows the model {spec.run.path.name}. Check its features' scale."
             )
         probabilities.append(verdict.probabilities)
-        if grid := store.read_grid(paths[number]):
-            offset = store.read_about(paths[number])["offset"]
+        if features.tiling and (grid := store.read_grid(paths[number])):
+            tiles = features.tiling.path(key)  # which a new reader writes again, while features stay
+            offset = store.read_about(tiles if tiles.exists() else paths[number])["offset"]
             places = {"coords": grid.coords.astype(np.int32), "footprint": np.array(grid.footprint), "offset": offset}
             arrays |= {f"tiles.{number}.{name}": values for name, values in (verdict.tiles | places).items()}
     return arrays | {"slides.probabilities": np.stack(probabilities)}

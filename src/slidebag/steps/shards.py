@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from slidebag.errors import SlidebagError
 from slidebag.plan.locations import location
-from slidebag.progress import Advance, for_each
+from slidebag.progress import Advance, failure, for_each
 
 
 def for_each_slide(keys: list[str], title: str, work: Callable[[str, Advance], None]) -> None:
     def with_remedy(key: str, advance: Advance) -> None:
         try:
             work(key, advance)
-        except SlidebagError as error:
+        except Exception as error:
             remedy = f"To go on without it, list '{location(key).id}' under the cohort's `exclude`."
-            raise SlidebagError(f"{error} {remedy}") from error
+            raise SlidebagError(f"{failure(location(key).path, error)} {remedy}") from error
 
     for_each(keys, title, with_remedy)

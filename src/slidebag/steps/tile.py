@@ -2,11 +2,11 @@ import logging
 from pathlib import Path
 
 from slidebag.concurrency import allocated_cores, read_ahead
-from slidebag.errors import SlidebagError
 from slidebag.features import store
 from slidebag.plan.locations import location, verified_path
 from slidebag.plan.specs import Tiling
 from slidebag.plan.tasks import TileTask, read_manifest
+from slidebag.progress import failure
 from slidebag.slides.grid import Grid, lay_tiles
 from slidebag.slides.slide import Slide, open_slide
 from slidebag.steps.lineage import description
@@ -22,8 +22,8 @@ def run(task: TileTask, allocation: Allocation) -> None:
         try:
             with open_located(key) as slide:
                 log.info("%s: %d tiles", slide.path, len(tiles_of(key, slide, task.tiling).coords))
-        except SlidebagError as error:
-            log.warning("%s", error)
+        except Exception as error:
+            log.warning("%s", failure(location(key).path, error))
 
     pending = [key for key in read_manifest(task.slides) if not stored_tiles(key, task.tiling)]
     list(read_ahead(attempt, pending, min(allocation.threads, allocated_cores())))
@@ -44,6 +44,7 @@ def tiles_of(key: str, slide: Slide, tiling: Tiling) -> Grid:
     path, found = tiling.path(key), location(key)
     picture = tiling.mask_path(key, found.id)
     grid = lay_tiles(slide, tiling, Path(found.tissue) if found.tissue else None, picture)
-    with store.writing(path, {"slide": slide.path.name, "mask": str(picture), "version": TileTask.VERSION}) as file:
+    about = {"slide": slide.path.name, "mpp": slide.mpp, "offset": slide.offset, "mask": str(picture)}
+    with store.writing(path, about | {"version": TileTask.VERSION}) as file:
         store.put_grid(file, grid)
     return grid
