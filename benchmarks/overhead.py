@@ -15,7 +15,7 @@ from timing import process
 IN_ONE_PROCESS = f"""
 import sys
 sys.path.append({str(Path(__file__).absolute().parents[1] / "tests")!r})
-import helpers, slidebag.startup, slidebag.plan.config as config
+import helpers, slidebag.startup, slidebag.plan.yaml_files as config
 slidebag.startup.collect_garbage_rarely()
 helpers.build(config.read_yaml(config.Path(sys.argv[1])))
 """

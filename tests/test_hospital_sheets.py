@@ -70,7 +70,9 @@ def test_columns_that_disagree_on_the_patient_are_refused_until_one_is_named(row
     assert_people_stay_together(cohort(columns={"patient_id": "MRN"}))
 
 
-@pytest.mark.parametrize("forms", [("{}", "{:03}"), ("{}", "{}.0"), ("{:03}", "{},0"), ("P-{:03}", "p{}")], ids=str)
+@pytest.mark.parametrize(
+    "forms", [("{}", "{:03}"), ("{}", "{}.0"), ("{:03}", "{},0"), ("P-{:03}", "p{}"), ("12{:03}", "12,{:03}")], ids=str
+)
 def test_spellings_of_one_patient(rows, forms):
     found = cohort([row | {"patient_id": forms[n // 30].format(n % 30)} for n, row in enumerate(rows)])
     assert_people_stay_together(found)
@@ -104,7 +106,7 @@ def test_a_placeholder_that_the_config_names_is_a_class(rows):
 
 
 def test_numbers_are_one_class_and_one_centre_however_written(rows):
-    spelt = ["0", "1", "0", "1", "0.0", "1.0", "00", "1,00"]
+    spelt = ["0", "1", "0", "1", "0.0", "1.0", "00", "1.00E+00"]
     found = cohort([row | {"label": spelt[n % 8], "center": [*spelt, "n/a"][n % 9]} for n, row in enumerate(rows)])
     assert (found.classes, {sample.center for sample in found.samples}) == (["0", "1"], {"0", "1", ""})
 
@@ -281,3 +283,9 @@ def test_hard_case_with_a_file_for_each_part(hard_case, as_folder):
     files = [Path(f"per_part/{part}.csv").read_text().splitlines() for part in ("train", "val", "test")]
     expected = [sorted(row["slide_id"] for row in csv.DictReader(lines)) for lines in files]
     assert parts(checked(config).graph.cohort("c")) == [expected]
+
+
+def test_the_gdcs_double_rows_and_a_class_that_looks_like_a_placeholder(rows):
+    write_sheet("clinical.csv", [{"patient": n, "label": ("R", "NR")[n % 2]} for n in range(60) for _ in range(2)])
+    listed = [{"slide_id": row["slide_id"], "patient": f"{n}.0"} for n, row in enumerate(rows)]
+    assert [each.label for each in cohort(listed, clinical="clinical.csv").samples] == ["R", "NR"] * 30

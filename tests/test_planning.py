@@ -61,6 +61,7 @@ def jobs(plan, table, *steps):
         ("tables.t", {"rows": ["stage11"]}, "Did you mean 'stage1'"),
         ("tables.t", {"rows": [{"experiment": "ibmil", "vary": {"cluster": [2]}}]}, "Did you mean 'clusters'"),
         ("tables.a/t", {"rows": ["ibmil"]}, "names a file"),
+        ("test_sets.blurred", {"severity": 3}, "`severity` has no effect without `corruption`"),
         ("targets", ["experimnts"], "Did you mean 'experiments'"),
     ],
 )

@@ -58,6 +58,10 @@ class CellPlanner:
             inputs[tested] += self.graph.scoring_inputs(predictions.values(), trained, tested.source, tested.groups)
             inputs[tested] += self.graph.validation_inputs(validation.values(), trained)
             notes += trained.cohort.notes + tested.source.notes
+            if entry.experiment["decision"] == "youden" and not validation:
+                notes.append(
+                    f"{trained.cohort.name} has over two classes, so no threshold is fitted: the likeliest wins."
+                )
         jobs = [
             self.graph.predicted(each, inputs[tested], tested.source, tested.groups) for tested, each in wanted.items()
         ]

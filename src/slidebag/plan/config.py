@@ -133,6 +133,12 @@ class TestSetConfig(Strict):
     corruption: Annotated[list[specs.CorruptionName], OneOrMore] = []
     severity: int = Field(default=2, ge=1, le=5)
 
+    @model_validator(mode="after")
+    def _severity_of_something(self) -> Self:
+        if "severity" in self.model_fields_set and not self.corruption:
+            raise ValueError("`severity` has no effect without `corruption`. Name one, or remove it.")
+        return self
+
 
 class Published(Settings):
     """A paper's values for the cell with this experiment and these settings."""

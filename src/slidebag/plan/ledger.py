@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
+from slidebag.errors import SlidebagError
 from slidebag.files import read_json, write_json
 from slidebag.plan.samples import Sample
 from slidebag.plan.specs import digest
@@ -21,7 +22,10 @@ class Ledger:
 
     def __init__(self, path: Path, seed: int) -> None:
         self.path, self.seed = path, seed
-        self.draws: dict[str, dict[str, str]] = read_json(path) if path.exists() else {}
+        try:
+            self.draws: dict[str, dict[str, str]] = read_json(path) if path.exists() else {}
+        except ValueError as error:
+            raise SlidebagError(f"{path} is damaged. Restore it, or delete it to draw the split afresh.") from error
 
     def draw(
         self, purpose: str, samples: list[Sample], shares: dict[str, float], salt: str | None = None
@@ -32,7 +36,7 @@ class Ledger:
         labels = defaultdict(set)
         for sample in samples:
             labels[folded(sample.patient)].add(sample.label)
-        parts = {patient: known[key] for patient in labels if (key := patient_key(patient)) in known}
+        parts = {name: part for name in labels if (part := entry.get(name) or known.get(patient_key(name)))}
         counts = Counter((frozenset(labels[patient]), part) for patient, part in parts.items())
         sizes = Counter(parts.values())
         for patient in sorted(

@@ -98,6 +98,10 @@ def _examples(columns: list[Identifier]) -> str:
 
 def assign_patients(sheet: Sheet, columns: list[Identifier], named: str | None, notes: list[str]) -> None:
     """Set each row's `patient_id`. It is left empty where the patient column is, and no barcode says more."""
+    if all(each.name == BARCODE for each in columns):
+        for number, row in enumerate(sheet.rows):
+            row.cells["patient_id"] = (columns[0].cells[number] if columns else "") or row.cells["slide_id"]
+        return
     if chosen := [each for each in columns if named and simplified(each.name) == simplified(named)]:
         patients = chosen[0].cells
     else:
@@ -115,10 +119,6 @@ def assign_patients(sheet: Sheet, columns: list[Identifier], named: str | None, 
 
 def _coarsest(sheet: Sheet, columns: list[Identifier], notes: list[str]) -> list[str]:
     """A barcode is sure to mean a person, and a patient's number likelier to than a case's."""
-    slides = [row.cells["slide_id"] for row in sheet.rows]
-    barcodes = next((each.cells for each in columns if each.name == BARCODE), [""] * len(slides))
-    if all(each.name == BARCODE for each in columns):
-        return [barcode or slide for barcode, slide in zip(barcodes, slides, strict=True)]
     usable = [each for each in columns if (all if each.name == BARCODE else any)(each.cells)] or columns[:1]
     surest = min(usable, key=lambda each: (each.name != BARCODE, each.is_case))
     for other in columns:

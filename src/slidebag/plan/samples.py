@@ -46,7 +46,7 @@ class Sample:
     annotation: Path | None = None
     tissue: Path | None = None
     aliases: tuple[str, ...] = ()  # all that its patient and case are called, in any column
-    cells: dict[str, str] = field(default_factory=dict)  # its row, by header
+    cells: dict[str, str] = field(default_factory=dict, compare=False)  # its row, by header
 
     @property
     def content(self) -> str:

@@ -13,7 +13,7 @@ HEADER_WITHIN = 20  # rows of title that may stand above the header
 
 _ID = "(id|ids|no|nr|num|number|nummer|code|identifier|key|barcode|uid|uuid|ref|pseudonym)"
 _WHOSE = "(anon|anonymi[sz]ed|anonymous|deid|deidentified|pseudo|study|hospital|local|unique|bcr|dmp|cases?)?"
-CASE_HEADERS = f"case{_ID}?"  # in a hospital a case is one specimen, and in CLAM's tables one patient
+CASE_HEADERS = f"(case|accession){_ID}?"  # in a hospital a case is one specimen, and in CLAM's tables one patient
 # The headers that mean each column, compared without case or punctuation. The first one present wins.
 HEADERS = {
     "slide_id": ["slideid", "slide", "slidename"],
@@ -22,8 +22,8 @@ HEADERS = {
     "patient_id": [
         *("patientid", "patient", "caseid", "case", "subjectid", "subject", "pid", "mrn"),
         *(f"patient{word}" for word in ("no", "nr", "number", "name", "code")),
-        f"{_WHOSE}(patient|patienten|subject|participant|donor|person|individual|animal){_ID}?",
-        f"{_WHOSE}((pat|pt|subj|submitter){_ID}|pseudonym)",
+        f"{_WHOSE}(patient|patienten|subject|participant|donor){_ID}?(anon[a-z]*|deid|hash|hashed)?",
+        f"{_WHOSE}((pat|pt|subj|submitter|person|individual|animal){_ID}|pseudonym)",
         f"{_WHOSE}(patient|pat|pt)?(mrn|medicalrecord|medrec){_ID}?",
         "(nhs|chi|hospital|mr)(no|nr|number)|usubjid",
         CASE_HEADERS,

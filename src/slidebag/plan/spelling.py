@@ -4,16 +4,19 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 
 # Compared without case, spaces or punctuation. `None` is not among them: it is a common name for a class.
 PLACEHOLDER = re.compile(
-    r"na|nan|nat|null|nd|ka|nr|unk|unknown|missing(data|value)?|pending|tbd|blank|empty|undefined|no(data|result|value)"
+    r"na|nan|null|nd|unk|unknown|missing(data|value)?|pending|tbd|undefined|no(data|result|value)"
     r"|un(available|specified|reported|labell?ed)"
     r"|not(available|applicable|reported|recorded|evaluated|assessed|known|done|tested|performed|specified|stated"
     r"|provided|given|determined|collected|allowedtocollect)"
 )
-# Punctuation alone, a spreadsheet's errors, and TCGA's other codes.
-PLACEHOLDER_FORM = re.compile(r"[-‐–—−?.'\"_/\\*\s]*|#[A-Z/0]+[!?]|\[(Discrepancy|Completed)\]|\\N", re.IGNORECASE)
+# Punctuation alone, a spreadsheet's errors, TCGA's other codes, and what is a class without its dots (NR, KA, NAT).
+PLACEHOLDER_FORM = re.compile(
+    r"[-‐–—−?.'\"_/\\*\s]*|#[A-Z/0]+[!?]|\[(Discrepancy|Completed)\]|\\N|n[./]r\.?|k\. ?a\.?|(?-i:NaT)", re.IGNORECASE
+)
 
 
 def clean(cell: object) -> str:
@@ -37,8 +40,9 @@ def is_placeholder(text: str) -> bool:
 
 def value_key(text: str) -> str:
     """What two spellings of one label or centre have in common: `Tumor ` and `tumor`, or `1`, `01` and `1.0`."""
-    if number := re.fullmatch(r"(-?)0*(\d+)(?:[.,](\d*?)0*)?", text):
-        return number[1] + number[2] + (f".{number[3]}" if number[3] else "")
+    number = unicodedata.normalize("NFKC", text).replace(",", ".").replace("−", "-")
+    if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", number):
+        return f"{Decimal(number).normalize():f}"
     return folded(text)
 
 
@@ -50,6 +54,9 @@ def id_key(text: str) -> str:
 
 def patient_key(text: str) -> str:
     """What two spellings of one patient have in common: `7`, `007` and `7.0`, or `P-07` and `p7`."""
+    text = unicodedata.normalize("NFKC", text)
+    if re.fullmatch(r"[1-9]\d{0,2}([,.' ]\d{3})+", text):  # thousands
+        text = re.sub(r"\D", "", text)
     return " ".join(part.lstrip("0") or "0" for part in re.findall(r"\d+|[^\W\d_]+", id_key(text))) or text
 
 

@@ -72,10 +72,11 @@ def _shared(source: Cohort, trained_on: Cohort, names: Callable[[Sample], dict[s
 
 
 def _draw(name: str, source: Cohort, trained_on: Cohort, size: int) -> list[Sample]:
-    """Every slide outside the first (negative) class, filled up to `size` with a seeded draw of negatives."""
+    """Every slide outside the negative class, filled up to `size` with a seeded draw of negatives."""
     labels = trained_on.class_numbers(source.samples)
-    positives = [sample for sample, label in zip(source.samples, labels, strict=True) if label]
-    negatives = [sample for sample, label in zip(source.samples, labels, strict=True) if not label]
+    negative = 1 if trained_on.positive == 0 else 0
+    positives = [sample for sample, label in zip(source.samples, labels, strict=True) if label != negative]
+    negatives = [sample for sample, label in zip(source.samples, labels, strict=True) if label == negative]
     if size <= len(positives):
         raise SlidebagError(f"test_sets.{name}: `draw` must exceed the cohort's {len(positives)} positive slides.")
     negatives.sort(key=lambda sample: digest([source.config.split_seed, sample.id]))

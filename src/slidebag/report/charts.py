@@ -24,7 +24,7 @@ def roc_curves(order: TableOrder) -> Figure:
         ax.plot([0, 1], [0, 1], color="#BBBBBB", linewidth=0.7)
         for number, cell in enumerate(cells):
             result, name = CellResult.load(cell), order.describe(cell, without=cell.block)
-            classes = [1] if len(cell.classes) == 2 else range(len(cell.classes))
+            classes = [cell.positive] if len(cell.classes) == 2 else range(len(cell.classes))
             pairs = [
                 (result.labels[run.slides] == each, run.probabilities[:, each])
                 for run in result.runs
