@@ -289,3 +289,9 @@ def test_the_gdcs_double_rows_and_a_class_that_looks_like_a_placeholder(rows):
     write_sheet("clinical.csv", [{"patient": n, "label": ("R", "NR")[n % 2]} for n in range(60) for _ in range(2)])
     listed = [{"slide_id": row["slide_id"], "patient": f"{n}.0"} for n, row in enumerate(rows)]
     assert [each.label for each in cohort(listed, clinical="clinical.csv").samples] == ["R", "NR"] * 30
+
+
+def test_a_case_without_a_clinical_row_does_not_take_its_patients_other_label(rows):
+    listed = [{"slide_id": row["slide_id"], "Case ID": f"H{n}", "MRN": n % 30} for n, row in enumerate(rows)]
+    write_sheet("clinical.csv", [{"Case ID": f"H{n}", "MRN": n % 30, "label": "ab"[n % 2]} for n in range(59)])
+    assert list(cohort(listed, clinical="clinical.csv", missing="exclude").excluded) == ["s059"]

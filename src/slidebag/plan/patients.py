@@ -58,12 +58,12 @@ def join_clinical(sheet: Sheet, clinical: Sheet) -> list[Identifier]:
         )
 
     def fit(pair: tuple[Identifier, Identifier]) -> tuple:
-        """Like with like first, since a case's number can equal a patient's by chance. Then the most and the finest."""
+        """Like with like first, since a case's number can equal a patient's by chance. Then the finest, and the most."""
         left, right = pair
         known = {patient_key(cell) for cell in right.cells if cell}
         matched = [key for cell in left.cells if (key := patient_key(cell)) in known]
-        alike = simplified(left.name) == simplified(right.name) or left.is_case == right.is_case
-        return bool(matched), alike, len(matched), len(set(matched))
+        alike = simplified(left.name) == simplified(right.name), left.is_case == right.is_case
+        return bool(matched), alike, len(set(matched)), len(matched)
 
     left, right = max(product(own, theirs), key=fit)
     if sheet.rows and not fit((left, right))[0]:
@@ -111,7 +111,7 @@ def assign_patients(sheet: Sheet, columns: list[Identifier], named: str | None, 
             f"{sheet.path}: a spreadsheet has rounded the patient '{rounded}'. Export that column again as text."
         )
     spelling = commonest_spellings(patients, patient_key)
-    if merged := sorted(f"{text} = {usual}" for text, usual in spelling.items() if folded(text) != folded(usual)):
+    if merged := {usual for text, usual in spelling.items() if folded(text) != folded(usual)}:
         notes.append(f"{sheet.path.name} spells {len(merged)} patients in a second way; each counts as one patient.")
     for row, patient in zip(sheet.rows, patients, strict=True):
         row.cells["patient_id"] = spelling[patient]
