@@ -52,7 +52,9 @@ def test_anchors_nulls_and_encoder_arguments_keep_their_meaning(here):
 
 def test_a_relabel_key_that_matches_nothing(rows):
     with pytest.raises(SlidebagError, match=r"relabel: no row .* 'yess'\. Did you mean 'yes'"):
-        checked(text("relabel: {yess: tumor}"))
+        checked(text("relabel: {no: normal, yess: tumor}"))
+    whole = checked(text("relabel: {no: normal, yes: tumor, itc: null}")).graph.cohort("c")
+    assert whole.classes == ["normal", "tumor"] and "No slide has the labels itc" in whole.notes[0]
 
 
 @pytest.mark.parametrize(

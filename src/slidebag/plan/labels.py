@@ -11,15 +11,22 @@ NEGATIVE_NAMES = ("normal", "negative", "neg", "benign", "healthy", "control", "
 NEGATIVE_PREFIXES = ("non", "not", "no ", "no_", "no-")
 
 
-def relabel(config: CohortConfig, rows: list[SheetRow]) -> dict[str, str]:
-    """Apply `relabel`, and say why each slide that it removes is gone."""
+def relabel(config: CohortConfig, rows: list[SheetRow], notes: list[str]) -> dict[str, str]:
+    """Apply `relabel`, and say why each slide that it removes is gone.
+
+    A key that matches nothing may be a slip for a label that is left unmapped. If none is, the sheet is just a part of
+    the data set that the keys describe.
+    """
     labels = {value_key(row.cells["label"]): row.cells["label"] for row in rows}
-    raise_all(
-        f"relabel: no row of {config.clinical or config.samples} has this label: "
-        f"{unknown('label', old, labels.values())} Correct it, or remove it."
-        for old in config.relabel
-        if value_key(clean(old)) not in labels
-    )
+    spare = [old for old in config.relabel if value_key(clean(old)) not in labels]
+    if spare and labels.keys() <= {value_key(clean(old)) for old in config.relabel}:
+        notes.append(f"No slide has the labels {listing(spare)}, which `relabel` also maps.")
+    else:
+        raise_all(
+            f"relabel: no row of {config.clinical or config.samples} matches: "
+            f"{unknown('label', old, labels.values())} Correct it, or remove it."
+            for old in spare
+        )
     new: dict[str, str | None] = {}
     for old, label in config.relabel.items():
         if new.setdefault(value_key(clean(old)), label) != label:

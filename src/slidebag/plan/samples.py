@@ -118,7 +118,7 @@ def _leave_out(config: CohortConfig, rows: list[SheetRow], found: Listing) -> No
     ids = [row.cells["slide_id"] for row in rows]
     found.excluded = {stem(clean(name)): "listed under `exclude`" for name in config.exclude}
     raise_all(f"exclude: {unknown('slide', name, ids)}" for name in sorted(found.excluded.keys() - set(ids)))
-    found.excluded |= relabel(config, rows)
+    found.excluded |= relabel(config, rows, found.notes)
     missing = unlabelled(config, [row for row in rows if row.cells["slide_id"] not in found.excluded])
     if missing and config.missing == "error":
         found.problems.append(missing_labels_message(config, missing))
