@@ -58,7 +58,7 @@ def join_clinical(sheet: Sheet, clinical: Sheet) -> list[Identifier]:
         )
 
     def fit(pair: tuple[Identifier, Identifier]) -> tuple:
-        """Like with like first, since a case's number can equal a patient's by chance. Then the finest, and the most."""
+        """Like with like first, as a case's number can equal a patient's by chance. Then the finest and the most."""
         left, right = pair
         known = {patient_key(cell) for cell in right.cells if cell}
         matched = [key for cell in left.cells if (key := patient_key(cell)) in known]
