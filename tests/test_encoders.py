@@ -53,7 +53,7 @@ def test_features_match_openslide_and_eager_timm(data, tmp_path, monkeypatch, en
         features, coords, about = file["features"][:], file["coords"][:], dict(file["coords"].attrs)
         assert (file.attrs["format_version"], file.attrs["encoder"], file.attrs["precision"]) == (1, encoder, "fp32")
         assert len(file.attrs["weights_sha256"]) == 64
-    assert about == {"patch_size": 256, "patch_size_level0": 512 * mpp, "mpp": mpp}
+    assert about == {"ink": 0, "untiled": 0, "patch_size": 256, "patch_size_level0": 512 * mpp, "mpp": mpp}
     model = timm.create_model(f"{encoder.removesuffix('_trunc')}.tv_in1k", pretrained=True, num_classes=0)
     if encoder == "resnet50_trunc":
         model.layer4 = torch.nn.Identity()

@@ -245,6 +245,8 @@ def test_geojson_leaves_out_the_slides_bounds_offset(finished, here, drawn, monk
     plain, properties = corners("plain"), openslide.OpenSlide.properties.fget
     bounds = {"openslide.bounds-x": "30", "openslide.bounds-y": "50"}
     monkeypatch.setattr(openslide.OpenSlide, "properties", property(lambda slide: dict(properties(slide)) | bounds))
+    assert np.array_equal(corners("sparse"), plain)  # QuPath does not crop a generic TIFF
+    bounds["openslide.vendor"] = "mirax"
     assert np.array_equal(corners("offset"), plain - (30, 50))
     assert Path("offset/s00.heatmap.png").read_bytes() == Path("plain/s00.heatmap.png").read_bytes()
 
