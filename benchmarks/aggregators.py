@@ -8,22 +8,27 @@ import torch
 from timing import seconds
 from torch.utils.flop_counter import FlopCounterMode
 
+import slidebag
+from slidebag.aggregators.base import AGGREGATORS
+from slidebag.config.experiments import Stage
 from slidebag.devices import lease
-from slidebag.mil.bags import Bags
+from slidebag.methods.base import METHODS
+from slidebag.mil.bags import Bag, Bags
 from slidebag.mil.optimizers import build_optimizer
-from slidebag.mil.registry import AGGREGATORS, build_aggregator
 from slidebag.mil.training import train_epoch
-from slidebag.plan.recipes import head_and_training
 
 
 def epoch_of(model, training, arrays, device):
-    optimizer, bags = build_optimizer(model.parameter_groups(), training), Bags(arrays.__getitem__, device, 1 << 40)
+    optimizer, bags = (
+        build_optimizer(model.parameter_groups(), training),
+        Bags(lambda number: Bag.of([arrays[number]]), device, 1 << 40),
+    )
     return lambda: train_epoch(model, optimizer, bags, [(number, number % 2) for number in range(len(arrays))])
 
 
 def time_and_share(name, arrays, limit, device):
-    head, training = head_and_training("baseline", {"aggregator": name})
-    epoch = epoch_of(build_aggregator(head, 1024, 2).to(device), training, arrays, device)
+    training = Stage(METHODS.default, {"aggregator": name}).training
+    epoch = epoch_of(slidebag.build_aggregator(name, 1024, 2).to(device), training, arrays, device)
     with FlopCounterMode(display=False) as counter:
         epoch()
     # Only matrix products count: torch takes a depthwise convolution's gradient for a dense one's.

@@ -9,24 +9,27 @@ from aggregators import epoch_of
 from PIL import Image
 from timing import seconds
 
+import slidebag
+from slidebag.config.experiments import Stage
 from slidebag.devices import lease
-from slidebag.features.encoder import Encoder
+from slidebag.features.encoder import TileEncoder
 from slidebag.features.weights import fetch_weights
-from slidebag.mil.registry import build_aggregator
-from slidebag.models.assembly import activation_budget
-from slidebag.plan.recipes import head_and_training
-from slidebag.plan.specs import Weights
-from slidebag.vib.end_to_end import EndToEnd
+from slidebag.methods.base import METHODS
+from slidebag.methods.vib.end_to_end import EndToEnd, activation_budget
+from slidebag.store.specs import Weights
 
 RNG = np.random.default_rng(0)
 CPU = torch.device("cpu")
 
 
+def clam():
+    return slidebag.build_aggregator("clam_sb", 1024, 2, instance_weight=0)
+
+
 def stage_2(arrays, device):
-    head, training = head_and_training("finetune", {})
-    encoder = Encoder(*fetch_weights(Weights(name="resnet50_trunc"), None)).unfreeze(1).optimized(device)
-    model = EndToEnd(encoder, build_aggregator(head, 1024, 2).to(device), 1e-5, activation_budget(device))
-    return epoch_of(model, training, arrays, CPU)
+    encoder = TileEncoder(*fetch_weights(Weights(name="resnet50_trunc"), None)).unfreeze(1).optimized(device)
+    model = EndToEnd(encoder, clam().to(device), 1e-5, activation_budget(device))
+    return epoch_of(model, Stage(METHODS["finetune"], {}).training, arrays, CPU)
 
 
 def pixel_bags(slides, tiles):
@@ -46,13 +49,13 @@ def large_step(device):
 def plain_finetuning():
     arrays, device = pixel_bags(2, 64), "cuda" if torch.cuda.is_available() else "cpu"
     encoder = plain.resnet50_trunc().requires_grad_(False).to(device)
-    head = build_aggregator(head_and_training("finetune", {})[0], 1024, 2).to(device)
+    head = clam().to(device)
     optimizer = torch.optim.AdamW([*encoder.layer3.requires_grad_().parameters(), *head.parameters()], 1e-5)
 
     def theirs():
         for number, tiles in enumerate(arrays):
             images = torch.stack([plain.AUGMENT(Image.fromarray(tile)) for tile in tiles]).to(device)
-            loss = head.criterion(head(encoder(images)).logits, torch.tensor(number % 2, device=device))
+            loss = head.objective.loss(head(encoder(images)).logits, torch.tensor(number % 2, device=device))
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()

@@ -7,9 +7,9 @@ import tifffile
 import torch
 from PIL import Image
 
-from slidebag.datasets.synthetic import draw_slide
-from slidebag.plan.roster import roster
-from slidebag.plan.specs import Synthetic
+from slidebag.cohorts.roster import roster
+from slidebag.datasets.synthetic import synthesize_slide
+from slidebag.store.specs import Synthetic
 
 
 def write_slide(path, image, mpp, tile, factors, compression="jpeg", aperio=False):
@@ -35,7 +35,7 @@ def synthetic_slides(folder):
     """Two 40x slides of about 650 tiles: one laid out like Camelyon's files, and one like TCGA's."""
     rng, pieces = np.random.default_rng(0), []
     for sample in roster(Synthetic(slides=169)):
-        draw_slide("detection", replace(sample, path=folder / "piece.tif", annotation=None))
+        synthesize_slide("detection", replace(sample, path=folder / "piece.tif", annotation=None))
         middle = Image.fromarray(tifffile.imread(folder / "piece.tif")[128:384, 128:384])
         enlarged = np.asarray(middle.resize((1024, 1024), Image.Resampling.BICUBIC))
         pieces.append(np.clip(enlarged + rng.normal(0, 3, (1024, 1024, 1)), 0, 255).astype(np.uint8))

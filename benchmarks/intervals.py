@@ -13,6 +13,7 @@ from scipy.special import expit, ndtr
 from slidebag.evaluation.comparison import compare
 from slidebag.evaluation.intervals import resample, summarize
 from slidebag.evaluation.results import CellResult, RunResult
+from slidebag.targets.classification import Classification
 
 
 def cell(labels, runs, crossed=False):
@@ -22,8 +23,8 @@ def cell(labels, runs, crossed=False):
         RunResult(SimpleNamespace(fold=fold, seed=seed), slides, expit(np.outer(scores, [-1, 1])), 1 * (scores > 0))
         for (fold, seed), (slides, scores) in runs.items()
     ]
-    about = SimpleNamespace(classes=["a", "b"], positive=1, crossed=crossed, runs=[run.scored for run in results])
-    return CellResult(about, truth, results)
+    about = SimpleNamespace(crossed=crossed, runs=[run.scored for run in results])
+    return CellResult(about, Classification(classes=("a", "b")), truth, results)
 
 
 def interval(result, metric="auc"):

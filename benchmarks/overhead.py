@@ -1,41 +1,23 @@
-"""The workflow's overhead: a config's targets through Snakemake, against the same jobs in one process.
+"""The workflow's overhead: the wall time of a config's targets on one core, against the work that its jobs log.
 
-Both start from nothing and run at the same time, each held to a core of its own. Give the config absolute paths.
+It starts from nothing, so give the config absolute paths. A job's work leaves out starting Python and importing torch.
 """
 
 import argparse
 import os
+import re
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from timing import process
 
-IN_ONE_PROCESS = f"""
-import sys
-sys.path.append({str(Path(__file__).absolute().parents[1] / "tests")!r})
-import helpers, slidebag.startup, slidebag.plan.yaml_files as config
-slidebag.startup.collect_garbage_rarely()
-helpers.build(config.read_yaml(config.Path(sys.argv[1])))
-"""
-
-
-def timed(command, core):
-    with tempfile.TemporaryDirectory() as folder:
-        taken = process("taskset", "--cpu-list", core, *command, cwd=folder)[0]
-        return taken, {path.name: path.read_text() for path in Path(folder).glob("results/tables/*.csv")}
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", type=Path)
-    config = parser.parse_args().config.absolute()
-    commands = [
-        (sys.executable, "-m", "slidebag", "run", f"--configfile={config}"),
-        (sys.executable, "-c", IN_ONE_PROCESS, config),
-    ]
-    with ThreadPoolExecutor() as pool:
-        (workflow, tables), (alone, expected) = pool.map(timed, commands, sorted(os.sched_getaffinity(0)))
-    assert tables and tables == expected, "the tables differ"
-    print(f"{workflow:.0f} s against {alone:.0f} s: {1 - alone / workflow:.1%} of the wall time is overhead.")
+    command = sys.executable, "-m", "slidebag", "run", f"--configfile={parser.parse_args().config.absolute()}"
+    with tempfile.TemporaryDirectory() as folder:
+        wall = process("taskset", "--cpu-list", max(os.sched_getaffinity(0)), *command, cwd=folder)[0]
+        logs = "".join(path.read_text() for path in Path(folder).glob("results/logs/*/*.log"))
+    work = sum(map(float, re.findall(r"finished in ([\d.]+) s", logs)))
+    print(f"{wall:.0f} s for {work:.0f} s of work: {1 - work / wall:.1%} of the wall time is overhead.")

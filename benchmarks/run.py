@@ -18,11 +18,11 @@ from timing import answer, process, seconds
 
 from slidebag import open_slide
 from slidebag.concurrency import allocated_cores
-from slidebag.features.corruption import Corrupter
-from slidebag.features.store import read_features
+from slidebag.features.hdf5 import read_features
 from slidebag.features.tiles import TileReader
-from slidebag.plan.specs import Corruption, Features, Tiling
 from slidebag.slides.grid import lay_tiles
+from slidebag.store.specs import Corruption, Features, Tiling
+from slidebag.transforms.corruptions.chain import CorruptionChain
 
 HERE = Path(__file__).parent
 SLIDEBAG = sys.executable, "-m", "slidebag"
@@ -139,7 +139,7 @@ def corruption(slides, folder, peers):
     torch.set_num_threads(1)
     with open_slide(slides[0]) as slide:
         tiles = slide.read_tiles(lay_tiles(slide, Tiling()).coords[:64], 0.5, 256)
-    corrupter, seeds = Corrupter(Corruption(names=("jpeg", "brightness", "hue"), severity=2)), [[0]] * len(tiles)
+    corrupter, seeds = CorruptionChain(Corruption(names=("jpeg", "brightness", "hue"), severity=2)), [[0]] * len(tiles)
     ours = cpu_seconds(
         lambda: corrupter.on_device(torch.from_numpy(corrupter.on_host(tiles.copy(), seeds)).permute(0, 3, 1, 2), seeds)
     )

@@ -18,19 +18,19 @@ RNG = np.random.default_rng(0)
 
 READ_EVERY_TILE = """
 import sys, slidebag
-from slidebag.plan.specs import Tiling
+from slidebag.store.specs import Tiling
 from slidebag.slides.grid import lay_tiles
 with slidebag.open_slide(sys.argv[1], mpp=0.25) as slide:
     coords = lay_tiles(slide, Tiling()).coords
     print(sum(len(slide.read_tiles(coords[start : start + 256], 0.5, 256)) for start in range(0, len(coords), 256)))
 """
 ONE_STEP = """
-import sys, numpy, torch
-from slidebag.mil import bags, optimizers, registry, training
-from slidebag.plan.recipes import head_and_training
-head, settings = head_and_training("baseline", {"aggregator": sys.argv[1]})
-model = registry.build_aggregator(head, 1024, 2)
-source = bags.Bags(lambda _: numpy.random.default_rng(0).random((200_000, 1024), "f4"), torch.device("cpu"), 0)
+import sys, torch, slidebag
+from slidebag.config.experiments import Experiment
+from slidebag.mil import bags, optimizers, training
+settings = Experiment().with_settings({"aggregator": sys.argv[1]}).last.training
+model = slidebag.build_aggregator(sys.argv[1], 1024, 2)
+source = bags.Bags(lambda _: bags.Bag(torch.rand(200_000, 1024)), torch.device("cpu"), 0)
 print(training.train_epoch(model, optimizers.build_optimizer(model.parameter_groups(), settings), source, [(0, 1)]))
 """
 

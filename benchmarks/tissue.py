@@ -20,10 +20,10 @@ from PIL import Image
 from timing import seconds
 
 from slidebag import SlidebagError, open_slide
-from slidebag.plan.specs import Tiling
 from slidebag.slides.annotations import read_outline, touched
 from slidebag.slides.grid import lay_tiles
 from slidebag.slides.overview import read_overview
+from slidebag.store.specs import Tiling
 
 OVERVIEW_TILING = Tiling(mpp=4, size=32)  # 16 px at 8 µm/px, the area of a default tile
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from slidebag.datasets.synthetic import draw_slide
-from slidebag.plan.roster import roster
-from slidebag.plan.specs import Synthetic
+from slidebag.cohorts.roster import roster
+from slidebag.datasets.synthetic import synthesize_slide
+from slidebag.store.specs import Synthetic
 
 torch.set_num_threads(1)
 
@@ -28,7 +28,7 @@ def drawn(tmp_path_factory):
     for number, sample in enumerate(roster(Synthetic(slides=24))):
         path = folder / f"s{number:02}.tif"
         outline = sample.annotation and path.with_suffix(".geojson")
-        draw_slide("detection", replace(sample, path=path, annotation=outline))
+        synthesize_slide("detection", replace(sample, path=path, annotation=outline))
         row = {"slide_id": path.stem, "path": path, "label": sample.label, "patient_id": f"p{number}"}
         rows.append(row | {"split": sample.split, "center": sample.center, "annotation": outline or ""})
     return rows

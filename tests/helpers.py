@@ -1,23 +1,34 @@
 """Making slides, sheets and projects, and running the workflow on them."""
 
 import csv
+import json
 import os
+import re
+import runpy
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import h5py
 import numpy as np
 import tifffile
 import yaml
 from PIL import Image
+from snakemake.cli import args_to_api, parse_args
+from snakemake.exceptions import WorkflowError
+from snakemake.script import PythonScript
 
+from slidebag.config.experiments import Stage
+from slidebag.config.schema import load_config
+from slidebag.config.yaml_files import read_yaml
 from slidebag.errors import raise_all
-from slidebag.plan.config import load_config
-from slidebag.plan.outputs import output_files
-from slidebag.plan.plan import Plan
-from slidebag.plan.yaml_files import read_yaml
-from slidebag.steps.runner import Allocation, step_of
+from slidebag.graph.plan import Plan
+from slidebag.methods.base import METHODS
+from slidebag.models.assembly import build_network
+from slidebag.targets.classification import Classification
+from slidebag.workflow.launch import snakemake_command
 
 ROOT = Path(__file__).parents[1]
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -107,26 +118,42 @@ def planned(config):
 
 
 def build(config):
-    """What Snakemake would do for `all`, but in this process, which saves each job its imports."""
-    plan = planned(config)
-    plan.hand_over()
-    for cohort in plan.graph.cohorts.values():
-        cohort.ledger.save()
-    done = set()
+    """`slidebag run all`, but with Snakemake and its scripts in this process, which saves each job its imports.
 
-    def run(job):
-        if job not in done:
-            done.add(job)
-            for needed in job.needs:
-                run(needed)
-            step_of(job.step)(type(job.task)(**job.task.model_dump(mode="json")), Allocation(1, False, None))
+    It raises the first job's error, and returns the plan.
+    """
+    plan, errors = planned(config), []
 
-    for kind, name in plan.targets:
-        output = plan.output(kind, name)
-        for job in output.jobs:
-            run(job)
-        step_of(kind)(type(output.order)(**output.content), output_files(kind, name))
+    def execute_here(job, script, edit=False):
+        job.bench_record.running_time = 0
+        try:
+            with patch.object(sys, "path", list(sys.path)):
+                runpy.run_path(script)
+        except (SystemExit, Exception) as error:
+            errors.append(error.__context__ if isinstance(error, SystemExit) else error)
+            raise WorkflowError("the script failed") from None
+
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        json.dump(config, file, default=str)
+        file.flush()
+        arguments = snakemake_command(["all", f"--configfile={file.name}", "--cores=1", "--resources=gpu=0", "--quiet"])
+        parser, parsed = parse_args([*arguments[3:], "--scheduler=greedy"])
+        with patch.object(PythonScript, "execute_script", execute_here):
+            succeeded = args_to_api(parsed, parser)
+    if errors:
+        raise errors[0]
+    assert succeeded
     return plan
+
+
+def stage(method="baseline", **settings):
+    return Stage(METHODS[method], settings)
+
+
+def network(chosen, features, classes=2):
+    """Of a `stage`."""
+    target = Classification.chosen_with(outputs=classes, loss=chosen.settings["loss"])
+    return build_network(chosen.aggregator, features, target)
 
 
 def stored(*kinds):
@@ -162,3 +189,8 @@ def cli(*arguments):
     from slidebag.cli import app
 
     app([str(argument) for argument in arguments], standalone_mode=False)
+
+
+def documented(page, language="python"):
+    """The code blocks of a page under docs/."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

@@ -3,19 +3,20 @@
 import numpy as np
 import pytest
 import torch
+from helpers import network, stage
 from nystrom_attention import NystromAttention as PeerAttention
 from scipy.special import expit, softmax
 from torch.nn import functional as F
 
-from slidebag.ibmil.dictionary import agreement, cluster
-from slidebag.ibmil.intervention import Intervention, intervene
+import slidebag
+from slidebag.aggregators.base import AGGREGATORS
+from slidebag.aggregators.transmil.network import PositionLayer
+from slidebag.aggregators.transmil.nystrom import NystromAttention
+from slidebag.methods.ibmil.dictionary import agreement, cluster
+from slidebag.methods.ibmil.intervention import Intervention, intervene
+from slidebag.methods.vib.gate import Gated
 from slidebag.mil.layers import Dropout
-from slidebag.mil.nystrom import NystromAttention
-from slidebag.mil.registry import AGGREGATORS, build_aggregator
-from slidebag.mil.transmil import PositionLayer
-from slidebag.plan.recipes import head_and_training
-from slidebag.plan.specs import Gate
-from slidebag.vib.gate import Gated
+from slidebag.store.specs import Gate
 
 VARIANTS = [{"aggregator": name} for name in AGGREGATORS]
 VARIANTS += [{"aggregator": "dtfd", "distillation": name, "loss": "ce"} for name in ("maxs", "afs")]
@@ -24,7 +25,7 @@ VARIANTS += [{"aggregator": "abmil", "recipe": "vib"}, {"aggregator": "clam_sb",
 
 def make(features=16, classes=2, method="baseline", **settings):
     torch.manual_seed(0)
-    model = build_aggregator(head_and_training(method, settings)[0], features, classes)
+    model = network(stage(method, **settings), features, classes)
     if method == "ibmil":
         intervene(model, torch.randn(3, model.classifier.width))
     return Gated(model, features, Gate(beta=0.1, prior=0.1)) if method == "vib" else model
@@ -42,10 +43,10 @@ def test_contract(settings, method, classes, tiles):
     model = make(16, classes, method, width=16, attention_width=8, landmarks=4, **settings)
     aggregator, bag, label = model.aggregator, torch.randn(tiles, 16), torch.tensor(classes - 1)
     output = model(bag, label)
-    shape = (classes, tiles) if settings["aggregator"] in ("mean", "max", "dsmil") else (tiles,)
-    assert output.scores.shape == ((0,) if settings["aggregator"] in ("mean", "max") else shape)
+    shape = classes, tiles
+    assert output.scores.shape == ((classes, 0) if settings["aggregator"] in ("mean", "max") else shape)
     assert output.embedding.shape == (classes if settings["aggregator"] == "dsmil" else 1, 16)
-    sum(output.losses.values(), aggregator.criterion(output.logits, label)).backward()
+    sum(output.losses.values(), aggregator.objective.loss(output.logits, label)).backward()
     for name, parameter in model.named_parameters():
         assert (tiles == 1 and "instance_heads" in name) or parameter.grad.isfinite().all(), name
     first, second = model.eval()(bag), model(bag)
@@ -53,7 +54,7 @@ def test_contract(settings, method, classes, tiles):
     assert (output.logits.shape, first.scores.shape) == ((classes,), shape)
     assert first.scores.isfinite().all()
     assert not first.losses
-    assert aggregator.probabilities(first.logits).sum().item() == pytest.approx(1)
+    assert aggregator.objective.link(first.logits).sum().item() == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +68,11 @@ def test_contract(settings, method, classes, tiles):
 def test_parameter_counts_of_ibmils_models_with_one_output(features, counts):
     for name, expected in zip(["abmil", "dsmil", "transmil", "dtfd"], counts, strict=True):
         assert tuple(count(make(features, 1, method, aggregator=name)) for method in ("baseline", "ibmil")) == expected
+
+
+def test_the_public_checks_accept_every_built_in():
+    for aggregator in AGGREGATORS:
+        slidebag.check_plugin(stage(aggregator=aggregator, width=16, landmarks=4).aggregator)
 
 
 def test_parameter_counts_of_the_original_models():
@@ -116,7 +122,7 @@ def test_dsmil_equals_its_equations():
 def test_clams_instance_loss_is_the_smooth_svm(subtyping):
     model, bag = make(classes=3, aggregator="clam_sb", subtyping=subtyping).eval(), torch.randn(40, 16)
     output = model(bag, torch.tensor(1))
-    order = output.scores.argsort(descending=True)
+    order = output.scores[0].argsort(descending=True)
     logits = model.instance_heads(model.embed(bag)).view(40, 3, 2)
 
     def svm(z, y):

@@ -14,10 +14,10 @@ from helpers import ENVIRONMENT, build, cli, command, small_config, snakemake, t
 
 from slidebag import SlidebagError, load_model
 from slidebag.features.compiled import Compiled, calibrate
-from slidebag.features.encoder import Encoder
-from slidebag.features.store import read_about, read_features
+from slidebag.features.encoder import TileEncoder
+from slidebag.features.hdf5 import read_about, read_features
 from slidebag.features.weights import fetch_weights
-from slidebag.plan.specs import Weights
+from slidebag.store.specs import Weights
 
 CPU = torch.device("cpu")
 
@@ -30,7 +30,7 @@ def random_encoder(name, folder, **arguments):
             layer.running_mean.normal_(0, 0.1)
             layer.running_var.uniform_(0.5, 1.5)
     torch.save(network.state_dict(), folder / "a.pt")
-    return Encoder(*fetch_weights(Weights(name=name, arguments=arguments), folder / "a.pt"))
+    return TileEncoder(*fetch_weights(Weights(name=name, arguments=arguments), folder / "a.pt"))
 
 
 @pytest.mark.parametrize("side", [64, 75])
@@ -59,7 +59,7 @@ def test_other_models_are_refused_in_int8(name):
     arrays = {key: value.numpy() for key, value in timm.create_model(name, num_classes=0).state_dict().items()}
     about = {"name": name, "architecture": name, "arguments": {}, "mean": [0] * 3, "std": [1] * 3}
     with pytest.raises(SlidebagError, match=f"only with plain ResNets, and '{name}' is not one"):
-        Encoder(arrays, about, "int8")
+        TileEncoder(arrays, about, "int8")
 
 
 @pytest.mark.parametrize("encoder", ["resnet18", "resnet50_trunc"])

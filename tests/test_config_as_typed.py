@@ -7,8 +7,8 @@ import pytest
 from helpers import ROOT, bag_config, checked, command, write_bags, write_sheet
 
 from slidebag import SlidebagError
-from slidebag.plan.config import load_config
-from slidebag.plan.yaml_files import read_yaml
+from slidebag.config.schema import load_config
+from slidebag.config.yaml_files import read_yaml
 
 IDS = ["1.1", "1.10", "0150", "104", "1_0", "10", "1:30", "90", "NULL", "2020-01-01"]
 
@@ -54,7 +54,7 @@ def test_a_relabel_key_that_matches_nothing(rows):
     with pytest.raises(SlidebagError, match=r"relabel: no row .* 'yess'\. Did you mean 'yes'"):
         checked(text("relabel: {no: normal, yess: tumor}"))
     whole = checked(text("relabel: {no: normal, yes: tumor, itc: null}")).graph.cohort("c")
-    assert whole.classes == ["normal", "tumor"] and "No slide has the labels itc" in whole.notes[0]
+    assert list(whole.target.classes) == ["normal", "tumor"] and "No slide has the labels itc" in whole.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,8 @@ def test_an_experiments_setting_needs_some_aggregator_that_has_it(rows):
     with pytest.raises(SlidebagError, match=r"experiments\.base: `landmarks` has no effect on mean"):
         checked(config)
     config["tables"]["main"] |= {"vary": {"aggregator": ["mean", "transmil", "dtfd"]}, "set": {"pseudo_bags": 2}}
-    heads = [job.task.runs[0].head for job in checked(config).graph.jobs.values() if job.step == "train"]
-    assert [(head.landmarks, head.pseudo_bags) for head in heads] == [(None, None), (8, None), (None, 2)]
+    chosen = [job.task.runs[0].aggregator.options for job in checked(config).graph.jobs.values() if job.step == "train"]
+    assert [(each.get("landmarks"), each.get("pseudo_bags")) for each in chosen] == [(None, None), (8, None), (None, 2)]
 
 
 def test_the_papers_config_says_how_to_get_its_data(here):

@@ -11,11 +11,11 @@ from helpers import build, cli, planned, tissue_image, write_sheet, write_slide
 from mirror import Mirror
 
 from slidebag import SlidebagError
+from slidebag.cohorts.roster import roster
 from slidebag.datasets import transfer
-from slidebag.datasets.synthetic import draw_slide
-from slidebag.plan.roster import roster
-from slidebag.plan.specs import Synthetic
+from slidebag.datasets.synthetic import synthesize_slide
 from slidebag.progress import for_each
+from slidebag.store.specs import Synthetic
 
 DUCTAL, LOBULAR = (
     {"primary_diagnosis": name} for name in ("Infiltrating duct carcinoma, NOS", "Lobular carcinoma, NOS")
@@ -74,7 +74,7 @@ def test_the_papers_config_plans_at_the_real_counts(mirror):
 
     plan = planned({"include": "paper"})
     manifests = plan.graph.manifests
-    shift = {cell.test_set: manifests[cell.truth] for cell in plan.output("table", "vib_domain_shift").order.cells}
+    shift = {cell.test_set: manifests[cell.truth] for cell in plan.output("table", "vib_domain_shift").task.cells}
     assert {name: len(slides) for name, slides in shift.items()} == {
         "test": 129,
         "corrupted_2": 129,
@@ -89,11 +89,11 @@ def test_the_papers_config_plans_at_the_real_counts(mirror):
             assert {sample.id[:12] for sample in fold.test}.isdisjoint(
                 sample.id[:12] for sample in fold.train + fold.val
             )
-    published = [cell.published["auc"] for cell in plan.output("table", "vib_stages").order.cells]
+    published = [cell.published["auc"] for cell in plan.output("table", "vib_stages").task.cells]
     assert published == [0.875, 0.865, 0.944, 0.956, 0.731]
     for name, table in plan.config.tables.items():
         if name != "vib_cytology":  # every published value finds its cell
-            assert sum(bool(cell.published) for cell in plan.output("table", name).order.cells) == len(table.published)
+            assert sum(bool(cell.published) for cell in plan.output("table", name).task.cells) == len(table.published)
 
 
 @pytest.mark.parametrize("fault", ["drop", "garble", 503])
@@ -268,7 +268,7 @@ def test_the_papers_config_runs_through_on_miniature_stand_ins(here, small_weigh
         for number, sample in enumerate(roster(Synthetic(task=task, slides=32 if seed in (0, 3) else 12, seed=seed))):
             path = Path("data", name, f"{sample.id}.tif")
             outline = sample.annotation and path.with_suffix(".geojson")
-            draw_slide(task, replace(sample, path=path, annotation=outline))
+            synthesize_slide(task, replace(sample, path=path, annotation=outline))
             rows.append({"path": path.name, "label": classes[number % len(classes)], "split": sample.split})
             rows[-1] |= {"center": sample.center, "annotation": outline.name if outline else ""}
         write_sheet(Path("data", name, "samples.csv"), rows)

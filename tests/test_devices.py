@@ -9,15 +9,15 @@ import torch
 from helpers import tissue_image
 from test_aggregators import make
 
+from slidebag.aggregators.base import AGGREGATORS
 from slidebag.devices import lease
-from slidebag.features.augmentation import DRAWS, mocov2_augment, vib_augment
-from slidebag.features.corruption import Corrupter
-from slidebag.features.encoder import Encoder
-from slidebag.features.stain import fit_stain
+from slidebag.features.encoder import TileEncoder
 from slidebag.features.weights import fetch_weights
-from slidebag.mil.registry import AGGREGATORS
-from slidebag.plan.specs import Corruption, Weights
-from slidebag.vib.end_to_end import EndToEnd
+from slidebag.methods.vib.end_to_end import EndToEnd
+from slidebag.store.specs import Corruption, Weights
+from slidebag.transforms.augmentations.batched import UNIFORMS, mocov2_augment, vib_augment
+from slidebag.transforms.base import STAINS
+from slidebag.transforms.corruptions.chain import CorruptionChain
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 DEVICES = ["meta", pytest.param("cuda", marks=needs_gpu)]
@@ -30,19 +30,22 @@ def test_a_training_step_stays_on_the_device(device, method, aggregator):
     model = make(method=method, aggregator=aggregator, width=16, landmarks=4).to(device)
     label = torch.tensor(1, device=device)
     output = model(torch.ones(20, 16, device=device), label)
-    sum(output.losses.values(), model.aggregator.criterion(output.logits, label)).backward()
+    sum(output.losses.values(), model.aggregator.objective.loss(output.logits, label)).backward()
     model.aggregator.clip_gradients()
     assert {parameter.grad.device.type for parameter in model.parameters()} == {device}
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_pixel_transforms_stay_on_the_device(device):
-    images, draws = torch.ones(2, 3, 32, 32, dtype=torch.uint8, device=device), torch.rand(2, DRAWS, device=device)
+    images, uniforms = (
+        torch.ones(2, 3, 32, 32, dtype=torch.uint8, device=device),
+        torch.rand(2, UNIFORMS, device=device),
+    )
     results = [
-        vib_augment(images, draws),
-        mocov2_augment(images, draws),
-        fit_stain("reinhard", tissue_image(64, 64).reshape(-1, 3))(images),
-        Corrupter(Corruption(names=("brightness", "hue"), severity=2)).on_device(images, [[0], [1]]),
+        vib_augment(images, uniforms),
+        mocov2_augment(images, uniforms),
+        STAINS["reinhard"]().fit(tissue_image(64, 64).reshape(-1, 3))(images),
+        CorruptionChain(Corruption(names=("brightness", "hue"), severity=2)).on_device(images, [[0], [1]]),
     ]
     assert {(each.device.type, each.shape) for each in results} == {(device, images.shape)}
 
@@ -50,11 +53,11 @@ def test_pixel_transforms_stay_on_the_device(device):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("budget", [0, 1 << 30], ids=["encoded twice", "kept"])
 def test_stage_2_takes_pixels_from_the_host_and_stays_on_the_device(device, budget, small_weights):
-    encoder = Encoder(*fetch_weights(Weights(name="test_resnet"), small_weights))
+    encoder = TileEncoder(*fetch_weights(Weights(name="test_resnet"), small_weights))
     encoder = encoder.unfreeze(1).optimized(torch.device(device))
     model = EndToEnd(encoder, make(96, aggregator="clam_sb", method="finetune").to(device), 1e-5, budget)
     tiles, label = torch.ones(3, 32, 32, 3, dtype=torch.uint8), torch.tensor(1, device=device)
-    model.aggregator.criterion(model.train()(tiles, label).logits, label).backward()
+    model.aggregator.objective.loss(model.train()(tiles, label).logits, label).backward()
     assert {each.grad.device.type for each in model.parameters() if each.requires_grad} == {device}
     assert model.eval()(tiles).scores.device.type == device
 
@@ -64,8 +67,8 @@ def test_mixed_precision_features_are_close_to_the_cpus():
     weights = fetch_weights(Weights(name="resnet50_trunc"), None)
     images = torch.from_numpy(np.stack([tissue_image(256, 256, seed) for seed in range(4)])).permute(0, 3, 1, 2)
     with torch.inference_mode():
-        on_gpu = Encoder(*weights).optimized(torch.device("cuda"))(images.cuda()).cpu()
-        assert torch.cosine_similarity(on_gpu, Encoder(*weights)(images)).min() > 0.999
+        on_gpu = TileEncoder(*weights).optimized(torch.device("cuda"))(images.cuda()).cpu()
+        assert torch.cosine_similarity(on_gpu, TileEncoder(*weights)(images)).min() > 0.999
 
 
 def test_each_job_leases_its_own_gpu(monkeypatch, tmp_path):

@@ -15,17 +15,16 @@ from safetensors.torch import load_file, save_file
 from torchvision import transforms
 
 from slidebag import SlidebagError
-from slidebag.features import weights as weights_module
-from slidebag.features.architectures import ConvStem
-from slidebag.features.encoder import Encoder
+from slidebag.encoders.ctranspath.stem import ConvStem
+from slidebag.features.encoder import TileEncoder
 from slidebag.features.weights import fetch_weights
-from slidebag.plan.specs import Weights
+from slidebag.store.specs import Weights
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def load(name, path):
-    return Encoder(*fetch_weights(Weights(name=name), path)).optimized(torch.device("cpu"))
+    return TileEncoder(*fetch_weights(Weights(name=name), path)).optimized(torch.device("cpu"))
 
 
 def plain(model, images, normalization=IMAGENET):
@@ -97,7 +96,7 @@ def test_ctranspath_checkpoint_in_the_old_timm_layout(tmp_path, monkeypatch):
     }
     assert {"patch_embed.proj.6.bias", "patch_embed.proj.4.running_mean", "layers.0.downsample.norm.bias"} <= set(old)
     torch.save({"model": old}, tmp_path / "ctranspath.pth")
-    monkeypatch.setattr(weights_module, "load_state_dict_from_hf", lambda *_, **__: model.state_dict())
+    monkeypatch.setattr("timm.models.load_state_dict_from_hf", lambda *_, **__: model.state_dict())
     for source in (tmp_path / "ctranspath.pth", None):
         encoder = load("ctranspath", source)
         assert torch.allclose(encoder(images()), plain(model, images()), atol=1e-4)
@@ -131,7 +130,7 @@ def test_unreachable_weights_and_unknown_names_say_what_to_do(monkeypatch):
     def refuse(*_, **__):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(weights_module, "load_state_dict_from_hf", refuse)
+    monkeypatch.setattr("timm.models.load_state_dict_from_hf", refuse)
     with pytest.raises(SlidebagError, match=r"no route.*`weights:`"):
         load("ctranspath", None)
     with pytest.raises(SlidebagError, match="Did you mean 'resnet50_trunc'"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as peer
 
-from slidebag.evaluation.metrics import decide, metrics, youden_threshold
+from slidebag.targets.classification.metrics import metrics, youden_threshold
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -14,7 +14,7 @@ def test_weighted_metrics_equal_scikit_learn(seed, classes):
     labels, weights = rng.integers(classes, size=60), rng.integers(0, 4, 60)
     probabilities = rng.integers(1, 5, (60, classes)) * np.linspace(1, 0.3, classes)  # ties, and a class seldom called
     probabilities /= probabilities.sum(1, keepdims=True)
-    decided, options = decide(probabilities, None), {"sample_weight": weights, "average": "macro"}
+    decided, options = probabilities.argmax(1), {"sample_weight": weights, "average": "macro"}
     detected = [1] if classes == 2 else range(classes)
     expected = [
         peer.roc_auc_score(

@@ -11,9 +11,9 @@ from PIL import Image
 from test_reading import error, oracle
 
 from slidebag import SlidebagError, open_slide
-from slidebag.plan.specs import Tiling
 from slidebag.slides.grid import lay_tiles
 from slidebag.slides.sources import OpenSlideSource, TiffSource
+from slidebag.store.specs import Tiling
 
 MPP = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
 JPEG = [

@@ -95,20 +95,23 @@ def test_placeholders_are_missing_labels(rows, capsys):
         cohort(holes + rows[len(holes) :])
     assert len(str(caught.value).splitlines()) == 1
     found = cohort(missing="exclude")
-    assert (found.classes, list(found.excluded)) == (["normal", "tumor"], [row["slide_id"] for row in holes])
+    assert (list(found.target.classes), list(found.excluded)) == (
+        ["normal", "tumor"],
+        [row["slide_id"] for row in holes],
+    )
     assert "Left out, no label ('#N/A'): s001" in capsys.readouterr().out
 
 
 def test_a_placeholder_that_the_config_names_is_a_class(rows):
     signs = [row | {"label": "-+"[n % 2]} for n, row in enumerate(rows)]
-    assert cohort(signs, classes=["-", "+"]).classes == ["-", "+"]
-    assert cohort(relabel={"-": "negative"}).classes == ["+", "negative"]
+    assert list(cohort(signs, classes=["-", "+"]).target.classes) == ["-", "+"]
+    assert cohort(relabel={"-": "negative"}).target.classes == ("+", "negative")
 
 
 def test_numbers_are_one_class_and_one_centre_however_written(rows):
     spelt = ["0", "1", "0", "1", "0.0", "1.0", "00", "1.00E+00"]
     found = cohort([row | {"label": spelt[n % 8], "center": [*spelt, "n/a"][n % 9]} for n, row in enumerate(rows)])
-    assert (found.classes, {sample.center for sample in found.samples}) == (["0", "1"], {"0", "1", ""})
+    assert (list(found.target.classes), {sample.center for sample in found.samples}) == (["0", "1"], {"0", "1", ""})
 
 
 @pytest.mark.parametrize("comments", [{40: '"see report'}, {20: '"a', 40: '"b'}, {20: '"a', 40: 'b"'}, {59: '"last'}])
@@ -241,7 +244,7 @@ def test_hard_cases_with_a_missing_grade(hard_case, name):
     with pytest.raises(SlidebagError, match=r"has no label.*12 '\[Not Available\]'"):
         checked(config)
     found = checked(config.replace("features: features", "features: features, missing: exclude")).graph.cohort("c")
-    assert (found.classes, len(found.samples)) == (["G2", "G3"], 24)
+    assert (list(found.target.classes), len(found.samples)) == (["G2", "G3"], 24)
 
 
 @pytest.mark.parametrize("name", ["gdc", "manifest"])

@@ -115,7 +115,7 @@ def as_format_1(index):
 def test_weights_that_are_not_finite_are_refused_without_checksums_too(model):
     (model / "model.json").write_text(json.dumps(as_format_1(json.loads((model / "model.json").read_text()))))
     slidebag.load_model(model)
-    path = model / "01-head.safetensors"
+    path = model / "01-aggregator.safetensors"
     save_arrays(path, {name: array * np.nan for name, array in load_arrays(path).items()}, load_about(path))
     with pytest.raises(SlidebagError, match="NaN or infinite"):
         slidebag.load_model(model)

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -35,10 +36,11 @@ from sklearn.metrics import roc_auc_score
 import slidebag
 from slidebag import SlidebagError
 from slidebag.errors import explain
-from slidebag.plan.specs import Tiling
+from slidebag.features.hdf5 import read_features, read_grid
 from slidebag.report.heatmaps import COLOURMAP, OPACITY, geojson, heatmap
 from slidebag.slides.grid import lay_tiles
 from slidebag.steps.tile import open_located
+from slidebag.store.specs import Tiling
 
 METHODS = ["baseline", "ibmil", "stage1", "stage2", "stage3"]
 HOSTILE = "<b>&_%"
@@ -83,6 +85,17 @@ def test_the_table_agrees_with_its_predictions(finished):
     assert table.auc_diff[1:].tolist() == pytest.approx((table.auc - table.auc.baseline)[1:].tolist(), abs=1e-5)
     assert table.gate_auc.notna().tolist() == table.top_k_hit.notna().tolist() == [False, False, True, True, False]
     assert table.cluster_center_ami.notna().tolist() == [False, True, False, False, False]
+
+
+def test_stage_3_sees_other_features_of_the_same_tiles(finished):
+    store = finished / "results/store/features"
+    (frozen,), tuned = [path for path in store.iterdir() if "tuned" not in path.name], list(store.glob("*tuned*"))
+    assert len(tuned) == 2
+    for path in frozen.glob("*.h5"):
+        bags = [read_features(folder / path.name) for folder in (frozen, *tuned)]
+        assert np.array_equal(read_grid(path).coords, read_grid(tuned[0] / path.name).coords)
+        for first, second in combinations(bags, 2):
+            assert np.linalg.norm(first - second, axis=1).min() > 1e-3 * np.linalg.norm(first, axis=1).max()
 
 
 def test_users_text_stays_text(finished):
@@ -151,6 +164,7 @@ def test_a_hub_name_stays_pinned_to_its_first_download(project):
     for path in Path("results/store/weights").glob("*.safetensors"):
         path.unlink()
         path.with_suffix(".sha256").write_text("another")
+    project["experiments"]["baseline"]["stain"] = "none"
     with pytest.raises(SlidebagError, match="are not the ones that"):
         build(project)
 
@@ -165,12 +179,14 @@ def test_a_slide_replaced_after_planning_is_not_stored_under_the_old_key(project
 
 
 def test_a_full_disk_leaves_nothing_half_written(project, monkeypatch):
-    def full(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+    def full(descriptor):
+        if Path(f"/proc/self/fd/{descriptor}").readlink().suffix == ".h5":
+            raise OSError(errno.ENOSPC, "No space left on device")
 
-    path = next(iter(stored("features")))
+    path = next(path for path in stored("features") if "tuned" not in path.parent.name)
     content = path.read_bytes()
     path.unlink()
+    shutil.rmtree("results/store/predictions")  # or nothing would need that file
     with monkeypatch.context() as patch, pytest.raises(OSError) as caught:
         patch.setattr("os.fsync", full)
         build(project)
@@ -208,7 +224,8 @@ def test_a_really_full_disk_stops_stage_2_cleanly_wherever_it_strikes(project, s
 
 
 def test_a_log_on_a_full_disk_gives_no_traceback(here):
-    script = "from slidebag.steps.runner import run_order; run_order('table', 'a', 'absent', [], '/dev/full')"
+    job = "from types import SimpleNamespace as N; job = N(log=['/dev/full'], params=N(task='absent'), input=[])"
+    script = f"{job}; from slidebag.workflow.running import *; running(job, Task).__enter__()"
     assert "Error: The disk is full" in command(sys.executable, "-c", script, ok=False)
 
 
@@ -220,7 +237,7 @@ def test_an_exported_model_reproduces_the_workflow(finished, here, drawn, name):
     found = pd.read_csv("out/predictions.csv").set_index("slide_id")
     expected = pd.read_csv(finished / "results/predictions/main.csv").query("experiment == @name")
     np.testing.assert_allclose(found.p_tumor, expected.groupby("slide_id").p_tumor.mean()[found.index], atol=1e-5)
-    assert {path.suffix for path in Path("model").iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in Path("model").glob("[!.]*")} == {".json", ".safetensors"}
     assert {path.name for path in Path("out").glob("s09*")} == {"s09.geojson", "s09.heatmap.png", "s09.top_tiles.png"}
 
 

@@ -11,13 +11,12 @@ import yaml
 from helpers import ROOT, command, planned, small_config, write_sheet
 
 from slidebag import SlidebagError
-from slidebag.plan import config as schema
-from slidebag.plan.config import load_config
-from slidebag.plan.experiments import resolve
-from slidebag.plan.jobs import with_ancestors
-from slidebag.plan.recipes import head_and_training
-from slidebag.plan.resources import threads
-from slidebag.plan.specs import Synthetic, Tiling
+from slidebag.config import schema
+from slidebag.config.experiments import resolve
+from slidebag.config.options import components_with_options
+from slidebag.config.schema import load_config
+from slidebag.graph.resources import threads
+from slidebag.store.specs import Synthetic, Tiling
 
 BASE = yaml.safe_load("""
 cohorts: {c: {synthetic: {slides: 32}}}
@@ -40,7 +39,7 @@ def changed(path, value):
 
 
 def jobs(plan, table, *steps):
-    return with_ancestors(plan.output("table", table).jobs, steps)
+    return [job for job in plan.output("table", table).ancestors if job.step in steps]
 
 
 @pytest.mark.parametrize(
@@ -72,18 +71,21 @@ def test_mistakes_are_named_with_a_suggestion(here, path, value, message):
 
 def test_stage_2_has_its_own_training_and_stage_3_the_baselines():
     stages = [resolve(load_config(BASE), name) for name in ("stage1", "stage2", "stage3")]
-    heads, trainings = zip(*(head_and_training(stage.method, stage.stated) for stage in stages), strict=True)
-    assert [head.aggregator for head in heads] == ["abmil", "abmil", "clam_sb"]
-    assert [(each.epochs, each.lr) for each in trainings] == [(7, 2e-4), (30, 1e-4), (40, 2e-4)]
+    assert [each.last.aggregator.name for each in stages] == ["abmil", "abmil", "clam_sb"]
+    assert [(each.last.training.epochs, each.last.training.lr) for each in stages] == [
+        (7, 2e-4),
+        (30, 1e-4),
+        (40, 2e-4),
+    ]
     assert stages[1]["top_k"] == 16
 
 
 def test_a_varied_setting_reaches_the_stages_that_it_concerns():
     config = load_config(BASE)
-    stage3 = resolve(config, "stage3").changed({"aggregator": "max", "encoder": "resnet34", "beta": 5})
+    stage3 = resolve(config, "stage3").with_settings({"aggregator": "max", "encoder": "resnet34", "beta": 5})
     stage1 = stage3.upstream.upstream
     assert (stage1["aggregator"], stage1["encoder"], stage1["beta"]) == ("abmil", "resnet34", 5)
-    assert resolve(config, "ibmil").changed({"aggregator": "dsmil"}).upstream["aggregator"] == "dsmil"
+    assert resolve(config, "ibmil").with_settings({"aggregator": "dsmil"}).upstream["aggregator"] == "dsmil"
 
 
 def test_equal_cells_are_one_job_and_rows_meet_their_own_reference(here):
@@ -92,14 +94,14 @@ def test_equal_cells_are_one_job_and_rows_meet_their_own_reference(here):
     plan = planned(BASE | {"tables": {"a": {"rows": ["baseline"]}, "b": {"rows": rows}}})
     assert set(jobs(plan, "a", "train", "encode")) < set(jobs(plan, "b", "train", "encode"))
     assert len(jobs(plan, "b", "train")) == 4
-    assert [cell.reference for cell in plan.output("table", "b").order.cells] == [None, None, 0, 1]
+    assert [cell.reference for cell in plan.output("table", "b").task.cells] == [None, None, 0, 1]
 
 
 def test_vib_top_k_trains_one_model_per_seed(here):
     plan = planned({"include": "config"})
     runs = [run for job in jobs(plan, "vib_top_k", "train") for run in job.task.runs if run.gate]
     assert sorted(run.seed for run in runs) == [0, 1]
-    assert len(jobs(plan, "vib_top_k", "predict")[0].task.predictions) == 12
+    assert len(jobs(plan, "vib_top_k", "predict")[0].task.predictions) == 24  # of test and validation slides
     assert {job.task.weights.name for job in jobs(plan, "vib_top_k", "weights")} == {"resnet50_trunc"}
 
 
@@ -109,6 +111,9 @@ def test_no_folds_or_seeds_encoder_saw_its_test_slides(here):
     assert len({each.run.features.key for each in predictions}) == 9
     for each in predictions:
         tuned = each.run.features.tuned
+        if each.slides not in {tested.key for tested in plan.graph.cohort("c").test_sets}:
+            assert manifests[each.slides] == [key for key, _ in manifests[each.run.split]["val"]]
+            continue
         for run in (each.run, tuned, tuned.tuning.selector):
             seen = {key for part in manifests[run.split].values() for key, _ in part}
             assert seen.isdisjoint(manifests[each.slides])
@@ -150,7 +155,7 @@ def test_the_demo_defines_every_table_and_figure_of_both_papers(here):
 
 def test_planning_imports_nothing_heavy(here):
     script = (
-        "import sys; from slidebag.plan.workflow import Workflow; Workflow([], {}, True);"
+        "import sys; from slidebag.workflow.rules import Planner; Planner([], {}, True, bool);"
         "print(sorted({'torch', 'pandas', 'sklearn', 'h5py', 'openslide'} & set(sys.modules)))"
     )
     assert command(sys.executable, "-c", script).strip() == "[]"
@@ -159,5 +164,9 @@ def test_planning_imports_nothing_heavy(here):
 def test_every_key_is_in_the_reference():
     manual = Path(ROOT, "config", "README.md").read_text()
     models = [value for value in vars(schema).values() if isinstance(value, type) and issubclass(value, schema.Strict)]
-    keys = {field.alias or name for model in [*models, Tiling, Synthetic] for name, field in model.model_fields.items()}
+    keys = {
+        field.alias or name
+        for model in [*models, *components_with_options(), Tiling, Synthetic]
+        for name, field in model.model_fields.items()
+    }
     assert not {key for key in keys if f"`{key}`" not in manual}

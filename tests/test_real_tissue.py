@@ -1,20 +1,50 @@
 """On real lymph-node tiles and real TCGA bags, models learn."""
 
-import sys
+import io
+import json
 import zipfile
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from helpers import build, command
+import shapely
+from helpers import GLASS, build, write_sheet, write_slide
+from PIL import Image
+
+SIDE, MPP = 96, 0.972
 
 
-def test_a_reduced_lymph_node_cohort_from_slides_to_table(data, here):
-    command(sys.executable, data.parent / "tools" / "make_cohort.py", "cohort", "nodes", "--scale", 0.15)
-    cohort = {"samples": "nodes/samples.csv", "tiles": {"mpp": 0.972, "size": 96}}
-    baseline = {"encoder": "resnet18", "aggregator": "clam_sb", "seeds": 3, "epochs": 30}
+def mosaics(archive, split, count):
+    """Slides of 4 x 4 PatchCamelyon tiles. In every other one, the top two rows are tumour."""
+    with zipfile.ZipFile(archive) as tiles:
+        names = np.random.default_rng(0).permutation(sorted(tiles.namelist()))
+        pools = {label: iter([name for name in names if f"/{label}/" in name]) for label in ("normal", "tumor")}
+        for number in range(count):
+            label, image = ("normal", "tumor")[number % 2], np.full((6 * SIDE, 6 * SIDE, 3), GLASS, np.uint8)
+            for row, column in np.ndindex(4, 4):
+                tile = Image.open(io.BytesIO(tiles.read(next(pools[label if row < 2 else "normal"]))))
+                image[(row + 1) * SIDE : (row + 2) * SIDE, (column + 1) * SIDE : (column + 2) * SIDE] = tile
+            path = write_slide(Path(f"{split}{number}.tif"), image, MPP)
+            yield {"path": path, "label": label, "split": split, "annotation": "top.geojson" if number % 2 else ""}
+
+
+def test_lymph_node_mosaics_from_slides_to_table(data, here):
+    """By chance, the AUC of 25 and 25 slides has a standard deviation of 0.08, and that of their tiles 0.03."""
+    lesion = shapely.box(SIDE + 1, SIDE + 1, 5 * SIDE - 1, 3 * SIDE - 1).__geo_interface__
+    Path("top.geojson").write_text(json.dumps({"type": "Feature", "geometry": lesion, "properties": {}}))
+    sizes = {"train": 50, "val": 12, "test": 50}
+    write_sheet(
+        "samples.csv",
+        [row for split, count in sizes.items() for row in mosaics(data / f"pcam/{split}.zip", split, count)],
+    )
+    cohort = {"samples": "samples.csv", "tiles": {"mpp": MPP, "size": SIDE}}
+    baseline = {"encoder": "resnet18", "aggregator": "clam_sb", "seeds": 2, "epochs": 10}
     build({"cohorts": {"nodes": cohort}, "experiments": {"baseline": baseline}, "targets": ["experiments"]})
     row = pd.read_csv("results/tables/experiments.csv").iloc[0]
-    assert (row.n, row.runs) == (15, 3)
-    assert row.auc > 0.6  # 18 training slides; docs/results.md has the whole cohort's figure
+    print(row)
+    assert (row.n, row.runs) == (50, 2)
+    assert row.auc > 0.85
+    assert row.attention_auc > 0.65
 
 
 def test_tcga_kidney_bags_with_clams_splits(data, here):

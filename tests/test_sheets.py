@@ -33,8 +33,8 @@ def slides(names):
 
 
 def samples(text=None, **settings):
-    from slidebag.plan.config import load_config
-    from slidebag.plan.graph import Graph
+    from slidebag.config.schema import load_config
+    from slidebag.graph.graph import Graph
 
     slides(IDS)
     if text is not None:
@@ -176,7 +176,7 @@ def test_real_clam_splits_and_the_leaky_one(data, here):
     zipfile.ZipFile(folder / "pt_files.zip").extractall()
     kidney = {"samples": folder / "labels.csv", "features": "pt_files"}
     found = cohort(**kidney, splits=[folder / f"splits_{number}.csv" for number in range(3)])
-    assert (len(found.samples), len(found.classes), len(found.folds)) == (905, 3, 3)
+    assert (len(found.samples), len(found.target.classes), len(found.folds)) == (905, 3, 3)
     assert "splits_0.csv lists 25 slides that the cohort lacks, 2 of them test slides." in found.notes
     with pytest.raises(SlidebagError, match=r"leaky_split\.csv: these patients are on both sides of the split: TCGA-"):
         cohort(**kidney, splits=folder / "leaky_split.csv")

@@ -12,9 +12,9 @@ from helpers import cli, command, planned
 
 from slidebag import SlidebagError, open_slide
 from slidebag.commands.inputs import named_slides
-from slidebag.plan import dicom
-from slidebag.plan.fingerprints import slide_fingerprint
-from slidebag.plan.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES, files_by_stem, slide_parts
+from slidebag.naming import dicom
+from slidebag.naming.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES, files_by_stem, slide_parts
+from slidebag.store.fingerprints import slide_fingerprint
 
 CASES = [f"case{number}" for number in range(6)]
 LAYOUTS = {
@@ -124,7 +124,7 @@ def test_other_formats_do_not_import_the_dicom_reader(here):
     for name in ("a.svs", "README"):
         Path(name).write_bytes(bytes(200))
     script = (
-        "import sys; from pathlib import Path; from slidebag.plan.slide_files import *;"
+        "import sys; from pathlib import Path; from slidebag.naming.slide_files import *;"
         "print(list(files_by_stem(Path(), SLIDE_SUFFIXES)), *slide_parts(Path('a.svs')), 'pydicom' in sys.modules)"
     )
     assert command(sys.executable, "-c", script).strip() == "['a'] a.svs False"

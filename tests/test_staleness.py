@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -25,9 +24,9 @@ from helpers import (
 )
 
 import slidebag
-from slidebag.features.store import read_grid
+from slidebag.encoders.base import ENCODERS
+from slidebag.features.hdf5 import read_grid
 from slidebag.files import load_about, load_arrays, save_arrays
-from slidebag.plan.encoders import BUILT_IN
 
 TABLE = "results/tables/main.csv"
 
@@ -83,7 +82,7 @@ def test_a_run_that_another_job_rebuilt_redoes_its_children(project):
     as_after_a_plain_copy()
     before, index = stored(), Path("results/models/ibmil/model.json").read_text()
     snakemake(project, TABLE, "results/models/ibmil")
-    assert redone(before) == {"dictionaries": 1, "runs": 1, "predictions": 1}
+    assert redone(before) == {"dictionaries": 1, "runs": 1, "predictions": 2}
     assert Path("results/models/ibmil/model.json").read_text() != index
 
 
@@ -95,7 +94,7 @@ def test_a_rebuilt_stage_2_redoes_stage_3_and_the_export_agrees_with_the_table(h
     on_other_hardware(next(Path("results/store/runs").glob("*finetune*")))
     before = stored()
     build(config)
-    assert redone(before) == {"features": 16, "runs": 1, "predictions": 1}
+    assert redone(before) == {"features": 16, "runs": 1, "predictions": 2}
     found = slidebag.load_model("results/models/stage3").predict(drawn[2]["path"]).probabilities["tumor"]
     assert found == pytest.approx(pd.read_csv("results/predictions/main.csv").p_tumor[0], abs=1e-5)
 
@@ -103,8 +102,8 @@ def test_a_rebuilt_stage_2_redoes_stage_3_and_the_export_agrees_with_the_table(h
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["--forceall"], {"features": 40, "runs": 2, "predictions": 2}),
-        (["--forcerun", "train"], {"runs": 2, "predictions": 2}),
+        (["--forceall"], {"features": 40, "runs": 2, "predictions": 4}),
+        (["--forcerun", "train"], {"runs": 2, "predictions": 4}),
     ],
     ids=["forceall", "forcerun"],
 )
@@ -163,10 +162,10 @@ def test_an_edit_inside_a_large_feature_file_changes_its_key(here):
 def test_a_built_in_encoders_definition_is_in_its_key(here, monkeypatch):
     def folder():
         config = {"cohorts": {"c": {"synthetic": {}}}, "experiments": {"e": {"encoder": "resnet50_trunc"}}}
-        return planned(config).output("table", "experiments").order.cells[0].features
+        return planned(config).output("table", "experiments").task.cells[0].features
 
     first = folder()
-    monkeypatch.setitem(BUILT_IN, "resnet50_trunc", replace(BUILT_IN["resnet50_trunc"], without=None))
+    monkeypatch.setattr(ENCODERS["resnet50_trunc"], "without", None)
     assert folder() != first
 
 

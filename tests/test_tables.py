@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import bag_config, build, planned, small_config, write_bags, write_sheet
-from sklearn.metrics import recall_score, roc_auc_score
+from helpers import bag_config, build, cli, network, planned, small_config, stage, write_bags, write_sheet
+from sklearn.metrics import recall_score, roc_auc_score, roc_curve
 
+import slidebag
 from slidebag.evaluation.results import CellResult
 from slidebag.files import load_about, load_arrays, save_arrays
-from slidebag.mil.registry import build_aggregator
-from slidebag.plan.recipes import head_and_training
 
 
 def tables(config):
@@ -43,7 +42,7 @@ def test_a_centres_slides_are_pooled_over_folds(here):
 
 def test_n_leaves_out_the_slides_of_a_fold_that_diverged(here):
     write_sheet("samples.csv", write_bags(50))
-    for run in build(bag_config()).output("table", "main").order.cells[0].runs[:2]:
+    for run in build(bag_config()).output("table", "main").task.cells[0].runs[:2]:
         save_arrays(run.run, {}, {"diverged": True})
     table, predictions, _ = tables(bag_config())
     assert (table.n[0], table.diverged[0], predictions.slide_id.nunique()) == (40, 2, 40)
@@ -90,8 +89,8 @@ def test_a_comparison_that_cannot_be_made_says_why(here):
 @pytest.mark.parametrize(("name", "values"), [("backbone_lr", [1e-5, 1e-3]), ("top_k", [2, 8]), ("beta", [1, 10])])
 def test_a_later_stage_meets_the_reference_with_its_earlier_stages_setting(here, drawn, small_weights, name, values):
     write_sheet("samples.csv", drawn)
-    rows = [{"experiment": stage, "vary": {name: values}} for stage in ("stage2", "stage3")]
-    cells = planned(small_config(small_weights, main={"rows": rows})).output("table", "main").order.cells
+    rows = [{"experiment": each, "vary": {name: values}} for each in ("stage2", "stage3")]
+    cells = planned(small_config(small_weights, main={"rows": rows})).output("table", "main").task.cells
     assert [cell.reference for cell in cells] == [None, None, 0, 1]
 
 
@@ -105,7 +104,7 @@ def test_a_default_counts_in_choosing_the_reference_which_the_row_then_names(her
 
 @pytest.mark.parametrize("aggregator", ["mean", "max", "dsmil"])
 def test_tile_scores_do_not_follow_the_prediction(aggregator):
-    model, bag = build_aggregator(head_and_training("baseline", {"aggregator": aggregator})[0], 8, 2), torch.randn(9, 8)
+    model, bag = network(stage(aggregator=aggregator), 8), torch.randn(9, 8)
     outputs = []
     for bias in ([50.0, -50.0], [-50.0, 50.0]):
         model.classifier.linear.bias.data = model.classifier.linear.bias.new_tensor(bias)
@@ -119,7 +118,7 @@ def test_tiles_are_judged_by_their_score_for_the_slides_true_class(here, drawn, 
     config = small_config(small_weights)
     config["experiments"] = {"baseline": config["experiments"]["baseline"] | {"aggregator": "mean"}}
     del config["experiments"]["baseline"]["attention_width"]
-    cell = build(config).output("table", "main").order.cells[0]
+    cell = build(config).output("table", "main").task.cells[0]
     before = pd.read_csv("results/tables/main.csv")
     for run in cell.runs:  # the same tile scores, but every call reversed
         arrays = load_arrays(run.prediction)
@@ -137,7 +136,6 @@ def test_tiles_are_judged_by_their_score_for_the_slides_true_class(here, drawn, 
 
 def test_stage_1s_threshold_is_fitted_on_the_top_k(here):
     """The threshold of the table and of the exported model separates the validation slides as well as any could."""
-    import slidebag
 
     rows = [row | {"split": ("train", "val", "test")[n // 20]} for n, row in enumerate(write_bags(60, shape=(40, 8)))]
     write_sheet("samples.csv", rows)
@@ -156,3 +154,24 @@ def test_stage_1s_threshold_is_fitted_on_the_top_k(here):
         (scores[scores < model.threshold].max() + scores[scores >= model.threshold].min()) / 2
     )
     assert predictions.prediction.tolist() == [each.label for each in found[20:]]
+
+
+def test_an_exported_models_threshold_and_labels_follow_the_validation_slides(here):
+    """Tumours are rare, so the best threshold lies far under a half, and changes calls."""
+    rows = write_bags(240, signal=0.8)
+    write_sheet("samples.csv", [row for n, row in enumerate(rows) if n % 2 == 0 or n % 8 == 1])
+    config = bag_config(test_fraction=0.3, val_fraction=0.4) | {"targets": ["main", "base"]}
+    config["experiments"]["base"] |= {"decision": "youden", "epochs": 6, "weight_decay": 0.1}
+    _, predictions, _ = tables(config)
+    thresholds = {}
+    for seed, run in pd.read_csv("results/validation/main.csv").groupby("seed"):
+        false, true, cuts = roc_curve(run.label == "tumor", run.p_tumor, drop_intermediate=False)
+        best = np.flatnonzero(np.isclose(true - false, (true - false).max()))[-1]
+        thresholds[seed] = (cuts[best] + cuts[best + 1]) / 2
+    assert (predictions.prediction == "tumor").equals(predictions.p_tumor >= predictions.seed.map(thresholds))
+    threshold = np.mean(list(thresholds.values()))
+    assert slidebag.load_model("results/models/base").threshold == pytest.approx(threshold)
+    cli("predict", "results/models/base", *(f"bags/{name}.h5" for name in set(predictions.slide_id)), "--out=out")
+    found = pd.read_csv("out/predictions.csv")
+    assert (found.prediction == "tumor").equals(found.p_tumor >= threshold)
+    assert (found.prediction == "tumor").sum() > (found.p_tumor > 0.5).sum()

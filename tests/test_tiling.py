@@ -9,10 +9,10 @@ from helpers import GLASS, PINK, tissue_image, write_slide
 from PIL import Image
 
 from slidebag import SlidebagError, open_slide
-from slidebag.plan.specs import Tiling
 from slidebag.slides.annotations import read_outline, touched
 from slidebag.slides.grid import lay_tiles
 from slidebag.slides.tissue import find_tissue
+from slidebag.store.specs import Tiling
 
 TILING = Tiling(mpp=0.5, size=128)
 

@@ -6,10 +6,10 @@ from helpers import GLASS, PINK, write_slide
 from PIL import Image, ImageDraw, ImageFilter
 
 from slidebag import SlidebagError, open_slide
-from slidebag.plan.specs import Tiling
 from slidebag.slides.grid import Grid, lay_tiles
 from slidebag.slides.outliers import outliers
 from slidebag.slides.overview import read_overview
+from slidebag.store.specs import Tiling
 
 # Optical densities of red, green and blue.
 STAINS = {

@@ -3,16 +3,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import network, stage
 from sklearn.metrics import roc_auc_score
 
+from slidebag.aggregators.base import AGGREGATORS
 from slidebag.concurrency import allocated_cores
 from slidebag.devices import lease
 from slidebag.mil import training as loop
-from slidebag.mil.bags import Bags
-from slidebag.mil.optimizers import build_optimizer, lr_factor
-from slidebag.mil.registry import AGGREGATORS, build_aggregator
+from slidebag.mil.bags import Bag, Bags
+from slidebag.mil.optimizers import build_optimizer, lr_factors
 from slidebag.mil.training import evaluate, fit, learned
-from slidebag.plan.recipes import head_and_training
 
 CPU = torch.device("cpu")
 TRAIN, VAL = ([(Path(str(number)), number % 2) for number in numbers] for numbers in (range(40), range(40, 60)))
@@ -22,14 +22,14 @@ def read(path):
     """A bag of noise, with three marked tiles if its number is odd."""
     bag = np.random.default_rng(int(path.name)).normal(size=(12, 8)).astype(np.float32)
     bag[:3, 0] += 6 * (int(path.name) % 2)
-    return bag
+    return Bag.of([bag])
 
 
 def trained(seed=0, budget=1 << 30, resume=None, **settings):
-    head, training = head_and_training("baseline", {"epochs": 4, "lr": 0.01, "width": 16, "landmarks": 4} | settings)
+    chosen = stage(**{"epochs": 4, "lr": 0.01, "width": 16, "landmarks": 4} | settings)
     torch.manual_seed(seed)
-    model, bags = build_aggregator(head, 8, 2), Bags(read, CPU, budget)
-    return model, fit(model, bags, TRAIN, VAL, training, seed, resume), bags
+    model, bags = network(chosen, 8), Bags(read, CPU, budget)
+    return model, fit(model, bags, TRAIN, VAL, chosen.training, seed, resume), bags
 
 
 def same(first, second):
@@ -40,7 +40,7 @@ def same(first, second):
 def test_every_aggregator_learns_a_planted_signal(aggregator):
     model, _, bags = trained(aggregator=aggregator, epochs=6, width=64, lr=0.005)
     scores = [
-        model.probabilities(out.logits)[1] for out in evaluate(model, bags, [Path(str(n)) for n in range(60, 120)])
+        model.objective.link(out.logits)[1] for out in evaluate(model, bags, [Path(str(n)) for n in range(60, 120)])
     ]
     assert roc_auc_score(np.arange(60) % 2, scores) > 0.9
 
@@ -55,7 +55,9 @@ def test_the_seed_decides_everything_and_streaming_nothing():
 def test_the_checkpoint_has_the_lowest_validation_loss():
     model, history, bags = trained(lr=0.3, epochs=8)
     outputs = evaluate(model, bags, [path for path, _ in VAL])
-    losses = [model.criterion(out.logits, torch.tensor(label)) for out, (_, label) in zip(outputs, VAL, strict=True)]
+    losses = [
+        model.objective.loss(out.logits, torch.tensor(label)) for out, (_, label) in zip(outputs, VAL, strict=True)
+    ]
     assert history.best_epoch < 7
     assert np.mean(losses) == pytest.approx(min(history.val_loss), rel=1e-5)
 
@@ -91,7 +93,7 @@ def test_balanced_sampling_evens_out_the_classes():
 
 
 def test_lookahead_follows_its_definition():
-    training = head_and_training("baseline", {"aggregator": "transmil", "lr": 0.1})[1]
+    training = stage(aggregator="transmil", lr=0.1).training
     ours, plain, slow = torch.nn.Parameter(torch.ones(3)), torch.nn.Parameter(torch.ones(3)), None
     optimizers = (
         build_optimizer([{"params": [ours]}], training),
@@ -108,21 +110,17 @@ def test_lookahead_follows_its_definition():
 
 
 @pytest.mark.parametrize(
-    ("method", "aggregator", "scheduler"),
+    ("schedule", "epochs", "expected"),
     [
-        ("baseline", "abmil", lambda optimizer: torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 50, 5e-6)),
-        ("baseline", "dtfd", lambda optimizer: torch.optim.lr_scheduler.MultiStepLR(optimizer, [10], 0.2)),
-        ("finetune", "clam_sb", lambda optimizer: torch.optim.lr_scheduler.MultiStepLR(optimizer, [15, 25], 0.1)),
+        ("constant", 3, [1, 1, 1]),
+        ("cosine", 50, 0.05 + 0.95 * (1 + np.cos(np.pi * np.arange(50) / 50)) / 2),
+        ("halfway", 5, [1, 1, 1, 0.2, 0.2]),
+        ("halfway", 1, [1]),
+        ("steps", 30, np.repeat([1, 0.1, 0.01], [15, 10, 5])),
     ],
 )
-def test_schedules_equal_torchs(method, aggregator, scheduler):
-    training = head_and_training(method, {"aggregator": aggregator})[1]
-    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], 1e-4)
-    peer = scheduler(optimizer)
-    for epoch in range(training.epochs):
-        assert training.lr * lr_factor(training, epoch) == pytest.approx(peer.get_last_lr()[0])
-        optimizer.step()
-        peer.step()
+def test_schedules_follow_their_formulas(schedule, epochs, expected):
+    np.testing.assert_allclose(lr_factors(stage(schedule=schedule, epochs=epochs).training), expected, rtol=1e-12)
 
 
 def test_a_job_keeps_to_its_allocation(monkeypatch):

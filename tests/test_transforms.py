@@ -11,10 +11,11 @@ from skimage.color import hsv2rgb, rgb2hsv
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as TF
 
-from slidebag.features.augmentation import DRAWS, mocov2_augment, vib_augment
-from slidebag.features.corruption import Corrupter
-from slidebag.features.stain import CONCENTRATIONS, GLASS, RGB_TO_LMS, STAINS, fit_stain
-from slidebag.plan.specs import Corruption
+from slidebag.store.specs import Corruption
+from slidebag.transforms.augmentations.batched import UNIFORMS, mocov2_augment, vib_augment
+from slidebag.transforms.base import STAINS
+from slidebag.transforms.corruptions.chain import CorruptionChain
+from slidebag.transforms.stains.maps import CONCENTRATIONS, GLASS, RGB_TO_LMS, VECTORS
 
 
 def as_batch(*tiles):
@@ -26,7 +27,7 @@ def as_tile(images):
 
 
 def corrupt(tile, names, severity, seed=0):
-    corrupter = Corrupter(Corruption(names=names, severity=severity))
+    corrupter = CorruptionChain(Corruption(names=names, severity=severity))
     return as_tile(corrupter.on_device(as_batch(*corrupter.on_host(tile[None].copy(), [[seed]])), [[seed]]))
 
 
@@ -68,30 +69,30 @@ def test_the_packages_corruptions_are_seeded_per_tile(name):
 
 def test_stage_2_augmentation_equals_pillow_and_torchvision():
     tile = tissue_image(96, 96)
-    draws = torch.full((1, DRAWS), 0.5)
-    draws[0, :4] = torch.tensor([0.25, 1, 0.5 + 30 / 360, 1])  # brightness 0.9, contrast 1.2, 30°, no crop
-    draws[0, 7] = 0  # a horizontal flip
+    uniforms = torch.full((1, UNIFORMS), 0.5)
+    uniforms[0, :4] = torch.tensor([0.25, 1, 0.5 + 30 / 360, 1])  # brightness 0.9, contrast 1.2, 30°, no crop
+    uniforms[0, 7] = 0  # a horizontal flip
     image = ImageEnhance.Contrast(ImageEnhance.Brightness(Image.fromarray(tile)).enhance(0.9)).enhance(1.2)
     expected = TF.hflip(TF.rotate(as_batch(np.asarray(image)).float(), 30, InterpolationMode.BILINEAR))
-    assert (vib_augment(as_batch(tile), draws) - expected).abs().mean() < 1.5
+    assert (vib_augment(as_batch(tile), uniforms) - expected).abs().mean() < 1.5
 
 
 def test_moco_v2_steps_equal_torchvision():
     batch = as_batch(tissue_image(64, 64))
-    draws = torch.full((1, DRAWS), 0.99)
-    draws[0, 0] = 1
-    assert torch.allclose(mocov2_augment(batch, draws), batch.float(), atol=0.01)
-    draws[0, 5:10], draws[0, 11:13] = torch.tensor([0.25, 0.75, 0.25, 0.75, 0]), torch.tensor([0, 1])
+    uniforms = torch.full((1, UNIFORMS), 0.99)
+    uniforms[0, 0] = 1
+    assert torch.allclose(mocov2_augment(batch, uniforms), batch.float(), atol=0.01)
+    uniforms[0, 5:10], uniforms[0, 11:13] = torch.tensor([0.25, 0.75, 0.25, 0.75, 0]), torch.tensor([0, 1])
     expected = TF.adjust_saturation(TF.adjust_contrast(TF.adjust_brightness(batch / 255, 0.8), 1.2), 0.8)
     expected = TF.gaussian_blur(TF.adjust_hue(expected, 0.05), 13, 2.0) * 255
-    assert torch.allclose(mocov2_augment(batch, draws), expected, atol=0.1)
+    assert torch.allclose(mocov2_augment(batch, uniforms), expected, atol=0.1)
 
 
 @pytest.mark.parametrize("augment", [vib_augment, mocov2_augment])
 def test_a_tile_does_not_depend_on_its_batch(augment):
     batch = as_batch(*(tissue_image(64, 64, seed) for seed in range(6)))
-    draws = torch.rand(6, DRAWS, generator=torch.Generator().manual_seed(0))
-    assert torch.allclose(augment(batch, draws)[4:], augment(batch[4:], draws[4:]), atol=1e-3)
+    uniforms = torch.rand(6, UNIFORMS, generator=torch.Generator().manual_seed(0))
+    assert torch.allclose(augment(batch, uniforms)[4:], augment(batch[4:], uniforms[4:]), atol=1e-3)
 
 
 def stained(stains, strength):
@@ -99,16 +100,16 @@ def stained(stains, strength):
     return (GLASS * np.exp(-amounts @ (stains / np.linalg.norm(stains, axis=0)).T) - 1).round().astype(np.uint8)
 
 
-STAININGS = stained(STAINS, 0.8), stained(STAINS * [[0.7], [1], [1.25]], 0.5)
+STAININGS = stained(VECTORS, 0.8), stained(VECTORS * [[0.7], [1], [1.25]], 0.5)
 
 
 def normalised(method, tile):
-    return as_tile(fit_stain(method, tile.reshape(-1, 3))(as_batch(tile)))
+    return as_tile(STAINS[method]().fit(tile.reshape(-1, 3))(as_batch(tile)))
 
 
 @pytest.mark.parametrize("tile", STAININGS)
 def test_macenko_recovers_the_reference_staining(tile):
-    assert np.abs(normalised("macenko", tile) - stained(STAINS, 1)).mean() < 5
+    assert np.abs(normalised("macenko", tile) - stained(VECTORS, 1)).mean() < 5
 
 
 def test_reinhard_gives_two_stainings_the_same_moments_in_lab():
@@ -127,7 +128,7 @@ def test_reinhard_gives_two_stainings_the_same_moments_in_lab():
 @pytest.mark.parametrize("level", [0, 128, 240, 255])
 def test_normalisation_is_safe_on_blank_tiles(method, level):
     blank = np.full((64, 64, 3), level, np.uint8)
-    for fitted_on in (blank, stained(STAINS, 0.8)):
-        result = fit_stain(method, fitted_on.reshape(-1, 3))(as_batch(blank))
+    for fitted_on in (blank, stained(VECTORS, 0.8)):
+        result = STAINS[method]().fit(fitted_on.reshape(-1, 3))(as_batch(blank))
         assert ((result >= 0) & (result <= 255)).all()
     assert level < 240 or result.min() > 190

@@ -10,7 +10,7 @@ import pytest
 from helpers import ENVIRONMENT, ROOT, build, cli, command, redone, small_config, snakemake, stored, write_sheet
 
 import slidebag
-from slidebag.features.store import read_about
+from slidebag.features.hdf5 import read_about
 
 FORMAT_1 = "f59b0d0"
 METHODS = ["baseline", "ibmil", "stage2", "stage3"]

@@ -7,25 +7,25 @@ record them again: SLIDEBAG_RECORD=1 pytest tests/test_versions.py
 import json
 import os
 import zlib
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import GLASS, bag_config, build, tissue_image, write_bags, write_sheet, write_slide
+from helpers import GLASS, bag_config, build, network, stage, tissue_image, write_bags, write_sheet, write_slide
 
 from slidebag import open_slide
-from slidebag.features.architectures import build as build_network
-from slidebag.features.encoder import Encoder
+from slidebag.aggregators.base import AGGREGATORS
+from slidebag.encoders.base import ENCODERS
+from slidebag.features.encoder import TileEncoder
 from slidebag.features.extraction import encode_batches
 from slidebag.features.tiles import TileReader
 from slidebag.files import load_about, load_arrays
-from slidebag.mil.registry import AGGREGATORS
-from slidebag.plan.encoders import BUILT_IN
-from slidebag.plan.specs import Corruption, Dictionary, Features, Prediction, Run, Tiling, digest
-from slidebag.plan.tasks import TileTask
+from slidebag.mil.bags import Bag
+from slidebag.records import digest
 from slidebag.slides.grid import Grid, lay_tiles
+from slidebag.store.specs import Corruption, Dictionary, Features, Prediction, Run, Tiling
+from slidebag.store.tasks import TileTask
 
 RECORD = Path(__file__).with_name("versions.json")
 
@@ -49,12 +49,12 @@ def assert_unchanged(name, version, values):
 def fixed_encoder(name, size=None):
     """Weights that follow from their names alone."""
     arrays = {}
-    for key, value in build_network(name, {}).state_dict().items():
+    for key, value in ENCODERS[name]().build({}).state_dict().items():
         draws = np.random.default_rng(zlib.crc32(key.encode())).normal(size=value.shape)
         scaled = draws / value[0].numel() ** 0.5 if value.ndim > 1 else 0.1 * draws + key.endswith(("weight", "var"))
         arrays[key] = np.asarray(scaled).astype(value.numpy().dtype)
     about = {"name": name, "architecture": name, "arguments": {}, "mean": [0.5] * 3, "std": [0.25] * 3}
-    return Encoder(arrays, about | {"input_size": size}, "fp32")
+    return TileEncoder(arrays, about | {"input_size": size}, "fp32")
 
 
 @pytest.fixture(scope="module")
@@ -90,16 +90,16 @@ def test_features_and_their_order(slide, name):
     assert_unchanged("row order", Features.VERSION, np.concatenate(order))
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ENCODERS)
 def test_built_in_encoders(name):
     image = torch.from_numpy(tissue_image(224, 224)).permute(2, 0, 1)[None]
-    assert_unchanged(f"encoder {name}", digest(asdict(BUILT_IN[name])), fixed_encoder(name)(image))
+    assert_unchanged(f"encoder {name}", ENCODERS[name].version, fixed_encoder(name)(image))
 
 
 @pytest.mark.parametrize("name", [*AGGREGATORS, "vib", "ibmil"])
 def test_runs_dictionaries_and_predictions(here, name, monkeypatch):
-    monkeypatch.setattr("slidebag.plan.samples.slide_fingerprint", lambda path, _: digest(path.name))
-    monkeypatch.setattr("slidebag.plan.locations.slide_fingerprint", lambda path: digest(path.name))
+    monkeypatch.setattr("slidebag.cohorts.samples.slide_fingerprint", lambda path, _: digest(path.name))
+    monkeypatch.setattr("slidebag.store.locations.slide_fingerprint", lambda path: digest(path.name))
     rows = write_bags(18, signal=6, shape=(12, 8))
     write_sheet("samples.csv", [row | {"split": ("train", "val", "test")[n // 6]} for n, row in enumerate(rows)])
     config = bag_config({"rows": ["chosen"]})
@@ -109,7 +109,7 @@ def test_runs_dictionaries_and_predictions(here, name, monkeypatch):
         "ibmil": {"method": "ibmil", "clusters": 2},
         "transmil": {"aggregator": name, "width": 16, "landmarks": 4},
     }.get(name, {"aggregator": name})
-    (scored,) = build(config).output("table", "main").order.cells[0].runs
+    (scored,) = build(config).output("table", "main").task.cells[0].runs
     history = load_about(scored.run)
     assert_unchanged(f"run {name}", Run.VERSION, history["train_loss"] + history["val_loss"])
     probabilities = load_arrays(scored.prediction)["slides.probabilities"]
@@ -119,16 +119,14 @@ def test_runs_dictionaries_and_predictions(here, name, monkeypatch):
 
 
 def test_stage_2(here, slide):
+    from slidebag.methods.vib.end_to_end import EndToEnd
     from slidebag.mil.bags import Bags
-    from slidebag.mil.registry import build_aggregator
     from slidebag.mil.training import fit
-    from slidebag.plan.recipes import head_and_training
-    from slidebag.vib.end_to_end import EndToEnd
 
-    head, training = head_and_training("finetune", {"aggregator": "abmil", "epochs": 2})
+    chosen = stage("finetune", aggregator="abmil", epochs=2)
     encoder = fixed_encoder("resnet18").unfreeze(1)
     torch.manual_seed(0)
-    model = EndToEnd(encoder, build_aggregator(head, 512, 2), 1e-5, 1 << 30)
-    bags = Bags(lambda x: slide.read_tiles([(x, 0), (x, 64)], 0.5, 64), torch.device("cpu"), 1 << 30)
-    history = fit(model, bags, [(0, 1), (1500, 0)], [(200, 1), (1700, 0)], training, 0)
+    model = EndToEnd(encoder, network(chosen, 512), 1e-5, 1 << 30)
+    bags = Bags(lambda x: Bag.of([slide.read_tiles([(x, 0), (x, 64)], 0.5, 64)]), torch.device("cpu"), 1 << 30)
+    history = fit(model, bags, [(0, 1), (1500, 0)], [(200, 1), (1700, 0)], chosen.training, 0)
     assert_unchanged("run finetune", Run.VERSION, history.train_loss + history.val_loss)

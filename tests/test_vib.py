@@ -2,23 +2,21 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import tissue_image
+from helpers import network, stage, tissue_image
 from torch.distributions import Bernoulli, kl_divergence
 
-from slidebag.features.augmentation import DRAWS, vib_augment
-from slidebag.features.encoder import Encoder
+from slidebag.features.encoder import TileEncoder
 from slidebag.features.weights import fetch_weights
+from slidebag.methods.vib.end_to_end import EndToEnd
+from slidebag.methods.vib.gate import Gated, bernoulli_kl
+from slidebag.methods.vib.selection import choose_tiles
 from slidebag.mil.optimizers import build_optimizer
-from slidebag.mil.registry import build_aggregator
-from slidebag.plan.recipes import head_and_training
-from slidebag.plan.specs import Gate, Weights
-from slidebag.vib.end_to_end import EndToEnd
-from slidebag.vib.gate import Gated, bernoulli_kl
-from slidebag.vib.selection import choose_tiles
+from slidebag.store.specs import Gate, Weights
+from slidebag.transforms.augmentations.batched import UNIFORMS, vib_augment
 
 TILES = torch.from_numpy(np.stack([tissue_image(64, 64, seed) for seed in range(11)]))
 LABEL = torch.tensor(1)
-HEAD, TRAINING = head_and_training("finetune", {"width": 16})
+STAGE = stage("finetune", width=16)
 
 
 @pytest.mark.parametrize("prior", [0.01, 0.1, 0.7])
@@ -31,7 +29,7 @@ def test_kl_equals_torch_distributions(prior):
 
 def test_the_gate_scales_by_the_mask_in_training_and_by_its_expectation_after():
     torch.manual_seed(0)
-    model, bag, seen = Gated(build_aggregator(HEAD, 8, 2), 8, Gate(beta=0.5, prior=0.3)), torch.rand(20_000, 8) + 1, []
+    model, bag, seen = Gated(network(STAGE, 8), 8, Gate(beta=0.5, prior=0.3)), torch.rand(20_000, 8) + 1, []
     model.aggregator.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][:, 0] / bag[:, 0]))
     output = model(bag, LABEL)
     keep = output.gate.sigmoid()
@@ -57,23 +55,23 @@ def test_random_tiles_are_fixed_by_slide_and_seed():
 @pytest.fixture(params=["test_resnet", "test_vit"])
 def encoder(request, tmp_path):
     torch.manual_seed(0)
-    network = timm.create_model(request.param)
-    for name, value in network.state_dict().items():
+    model = timm.create_model(request.param)
+    for name, value in model.state_dict().items():
         if "bn" in name and value.is_floating_point():
             value.uniform_(0.5, 1.5)
-    torch.save(network.state_dict(), tmp_path / "a.pt")
+    torch.save(model.state_dict(), tmp_path / "a.pt")
     weights = fetch_weights(Weights(name=request.param), tmp_path / "a.pt")
-    return lambda: Encoder(*weights).unfreeze(2)
+    return lambda: TileEncoder(*weights).unfreeze(2)
 
 
 def end_to_end(encoder, budget):
     width = encoder(torch.zeros(1, 3, 64, 64)).shape[1]
     torch.manual_seed(0)
-    return EndToEnd(encoder, build_aggregator(HEAD, width, 2), 1e-3, budget).train()
+    return EndToEnd(encoder, network(STAGE, width), 1e-3, budget).train()
 
 
 def gradients(model, output):
-    model.aggregator.criterion(output.logits, LABEL).backward()
+    model.aggregator.objective.loss(output.logits, LABEL).backward()
     return {name: parameter.grad for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
@@ -81,7 +79,7 @@ def gradients(model, output):
 def test_chunked_and_whole_bag_gradients_agree_with_augmentation_on(encoder, fitting):
     whole = end_to_end(encoder(), 0)
     torch.manual_seed(1)
-    images = vib_augment(TILES.permute(0, 3, 1, 2), torch.rand(len(TILES), DRAWS))
+    images = vib_augment(TILES.permute(0, 3, 1, 2), torch.rand(len(TILES), UNIFORMS))
     expected = gradients(whole, whole.aggregator(whole.encoder(images), LABEL))
 
     model, encoded = end_to_end(encoder().optimized(torch.device("cpu")), 0), []
@@ -98,7 +96,7 @@ def test_chunked_and_whole_bag_gradients_agree_with_augmentation_on(encoder, fit
 def test_frozen_blocks_and_batch_norm_statistics_do_not_move(encoder):
     model = end_to_end(encoder().optimized(torch.device("cpu")), 1 << 30)
     before = {name: value.clone() for name, value in model.encoder.network.state_dict().items()}
-    optimizer = build_optimizer(model.parameter_groups(), TRAINING)
+    optimizer = build_optimizer(model.parameter_groups(), STAGE.training)
     gradients(model, model(TILES, LABEL))
     optimizer.step()
     moved = {name for name, value in model.encoder.network.state_dict().items() if not torch.equal(value, before[name])}
@@ -112,6 +110,6 @@ def test_frozen_blocks_and_batch_norm_statistics_do_not_move(encoder):
 
 
 def test_the_papers_encoder_trains_only_its_third_stage():
-    encoder = Encoder(*fetch_weights(Weights(name="resnet50_trunc"), None)).unfreeze(1)
+    encoder = TileEncoder(*fetch_weights(Weights(name="resnet50_trunc"), None)).unfreeze(1)
     assert sum(each.numel() for each in encoder.parameters()) == 8_543_296
     assert sum(each.numel() for each in encoder.parameters() if each.requires_grad) == 7_098_368

@@ -3,20 +3,25 @@
 import os
 import re
 import shutil
-import subprocess
+import tomllib
+from itertools import pairwise, product
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 from helpers import (
     ENVIRONMENT,
     ROOT,
+    bag_config,
     command,
+    documented,
     redone,
     small_config,
     snakemake,
     stored,
     tissue_image,
+    write_bags,
     write_sheet,
     write_slide,
 )
@@ -79,7 +84,7 @@ def test_a_changed_setting_retrains_and_changing_it_back_does_not(project):
     before, original = stored(), Path(TABLE).read_text()
     project["experiments"]["baseline"]["epochs"] = 3
     assert rules_run(snakemake(project, TABLE)) == {"train": 1, "predict": 1, "table": 1}
-    assert redone(before) == {"runs": 2, "predictions": 2}
+    assert redone(before) == {"runs": 2, "predictions": 4}
     project["experiments"]["baseline"]["epochs"] = 2
     shutil.rmtree(".snakemake")  # so that nothing but slidebag's own stamp can notice
     assert rules_run(snakemake(project, TABLE)) == {"table": 1}
@@ -102,7 +107,7 @@ def test_lost_and_truncated_features_are_rebuilt_when_next_needed(project):
     before = stored()
     project["experiments"]["baseline"]["seeds"] = 3
     snakemake(project, TABLE)
-    assert redone(before) == {"features": 2, "runs": 1, "predictions": 1}
+    assert redone(before) == {"features": 2, "runs": 1, "predictions": 2}
 
 
 def test_bad_slides_are_each_named_once_and_the_others_finish(project, drawn):
@@ -148,7 +153,7 @@ def test_the_demos_graph_through_every_rule_and_then_nothing(here, small_weights
         "targets": ["vib_severity", "stage3", "report"],
     }
     arguments = "--cores", 8, "--resources=gpu=1", "all"
-    rules = {"draw", "tile", "weights", "encode", "corrupt", "train", "finetune", "dictionary", "predict"}
+    rules = {"synthesize", "tile", "weights", "encode", "corrupt", "train", "finetune", "dictionary", "predict"}
     assert set(rules_run(snakemake(config, *arguments))) == rules | {"table", "figure", "model", "report_page", "all"}
     assert "Nothing to be done" in snakemake(config, *arguments)
 
@@ -172,7 +177,7 @@ def test_cluster_generic_gives_the_same_table(project):
 
 
 def test_a_second_workflow_in_the_same_folder_is_refused(project):
-    from slidebag.plan.receipts import lock_results
+    from slidebag.store.receipts import lock_results
 
     Path(TABLE).unlink()
     with lock_results():
@@ -184,15 +189,45 @@ def test_killed_runs_resume_to_the_same_table(here):
     assert "3 kills: the table is identical" in output
 
 
-def test_an_installed_wheel_builds_a_table_anywhere(project, tmp_path_factory):
+def test_an_installed_wheel_takes_the_documented_plug_in_through_ibmil_and_predict(here, tmp_path_factory, monkeypatch):
     site = tmp_path_factory.mktemp("site")
     command("python", "-m", "pip", "install", "--no-deps", "--target", site, ROOT)
-    shutil.rmtree("results/tables")
-    environment = ENVIRONMENT | {"PYTHONPATH": str(site)}
-    arguments = ["python", "-m", "slidebag", "run", TABLE, "results/report.html"]
-    snakemake(project, TABLE, "--dry-run")
-    result = subprocess.run(arguments, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert f"{site}/slidebag/packaged/profiles/default" in result.stdout + result.stderr
-    assert Path(TABLE).exists()
-    assert "baseline" in Path("results/report.html").read_text()
+    monkeypatch.setitem(ENVIRONMENT, "PYTHONPATH", str(site))
+    example, config = documented("plugins.md")[0], yaml.safe_load(documented("plugins.md", "yaml")[0])
+    assert len(example.splitlines()) < 40
+    Path("top_tiles.py").write_text(example)
+    write_sheet("samples.csv", write_bags(60, signal=6))
+    config |= {"cohorts": bag_config(test_fraction=0.4)["cohorts"], "targets": ["experiments", "with_ibmil", "report"]}
+    assert f"{site}/slidebag/packaged/profiles/default" in snakemake(config)
+    table = pd.read_csv("results/tables/experiments.csv")
+    assert (table.experiment.tolist(), table.auc.min() > 0.9) == (["mine", "with_ibmil"], True)
+    assert "with_ibmil" in Path("results/report.html").read_text()
+
+    command("slidebag", "predict", "results/models/with_ibmil", "bags", "--out=out", "--plugin=top_tiles.py")
+    found = pd.read_csv("out/predictions.csv").set_index("slide_id").p_tumor
+    expected = pd.read_csv("results/predictions/experiments.csv").query("experiment == 'with_ibmil'")
+    expected = expected.groupby("slide_id").p_tumor.mean()
+    assert found[expected.index].tolist() == pytest.approx(expected.tolist(), abs=1e-6)
+
+
+def test_the_rule_graph_is_the_one_in_the_docs(here):
+    printed = command("slidebag", "run", "--rulegraph", "mermaid-js")
+    names = dict(re.findall(r"(id\d+)\[(\w+)\]", printed))
+    edges = {(names[source], names[sink]) for source, sink in re.findall(r"(id\d+) --> (id\d+)", printed)}
+    drawn = set()
+    for line in documented("architecture.md", "mermaid")[0].splitlines():
+        groups = [re.findall(r"\w+", part) for part in re.split(r"(?:-- [^>]*)?-->", line)]
+        drawn |= {edge for sources, sinks in pairwise(groups) for edge in product(sources, sinks)}
+    imported = {edge for edge in drawn if "import_features" in edge}
+    assert {edge for edge in edges if edge[1] != "all"} == drawn - imported
+
+
+def test_the_jobs_conda_environment_has_the_pinned_libraries_and_names_no_file():
+    def name(requirement):
+        return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [each for extra, names in project["optional-dependencies"].items() if extra != "dev" for each in names]
+    pins = {name(line): line for line in (ROOT / "envs/pins.txt").read_text().split()}
+    wanted = [pins[name(each)] for each in [*project["dependencies"], *extras] if not each.startswith("snakemake")]
+    assert yaml.safe_load((ROOT / "envs/jobs.yaml").read_text())["dependencies"][-1]["pip"] == sorted(wanted, key=name)

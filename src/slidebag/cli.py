@@ -2,10 +2,11 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from slidebag.dataset_names import DATASETS
 from slidebag.errors import exit_on_error
@@ -24,6 +25,7 @@ Dataset = StrEnum("Dataset", list(DATASETS))  # type: ignore[misc]
 Slides = Annotated[list[Path], Argument(help="Slide files, or folders of them.", metavar="SLIDE...")]
 Out = Annotated[Path, Option(help="The folder to write to.")]
 SlideMpp = Annotated[float | None, Option(help="The slides' own µm per pixel, in place of what they record.")]
+Plugins = Annotated[list[Path] | None, Option("--plugin", metavar="FILE", help="Your own aggregator or encoder.")]
 Cpu = Annotated[bool, Option("--cpu", help="Use the CPU even if there is a GPU.")]
 
 
@@ -66,30 +68,41 @@ def fetch(
     fetch_dataset(dataset.value, to, limit, download, jobs, mirror)
 
 
-@app.command()
+class WithComponents(TyperCommand):
+    """Finds their names only when its help is shown."""
+
+    def format_epilog(self, context: Any, formatter: Any) -> None:
+        from slidebag.encoders.base import ENCODERS
+        from slidebag.transforms.base import STAINS
+
+        formatter.write_paragraph()
+        formatter.write_text(f"Encoders: {', '.join(ENCODERS)}. The default is {ENCODERS.default.name}.")
+        formatter.write_text(f"Stain normalisers: {', '.join(STAINS)}.")
+
+
+@app.command(cls=WithComponents)
 def encode(
     slides: Slides,
     out: Out,
-    encoder: Annotated[
-        str, Option(help="resnet18, resnet50_trunc, vit_small_mocov3, ctranspath or a timm name.")
-    ] = "resnet18",
+    encoder: Annotated[str | None, Option(help="One of those below, a timm name, or a plug-in's.")] = None,
     weights: Annotated[Path | None, Option(help="A local checkpoint for that encoder.")] = None,
     mpp: Annotated[float, Option(help="The tiles' µm per pixel.")] = 0.5,
     size: Annotated[int, Option(help="The tiles' side, in pixels.")] = 256,
     overlap: Annotated[int, Option(help="In pixels.")] = 0,
     tissue: Annotated[str, Option(help="solid or cytology.")] = "solid",
-    stain: Annotated[str, Option(help="none, macenko or reinhard.")] = "none",
+    stain: Annotated[str, Option(help="none, or one of the normalisers below.")] = "none",
     precision: Annotated[str, Option(help="mixed (half precision on a GPU), fp32 or int8 (on the CPU).")] = "mixed",
     slide_mpp: SlideMpp = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files made with other settings.")] = False,
     cpu: Cpu = False,
+    plugins: Plugins = None,
 ) -> None:
     """Write OUT/<name>.h5 with each slide's tile features."""
     from slidebag.commands.encode import encode_slides
 
     tiles = {"mpp": mpp, "size": size, "overlap": overlap, "tissue": tissue}
     settings = {"encoder": encoder, "weights": weights, "stain": stain, "precision": precision}
-    encode_slides(slides, out, tiles, settings, slide_mpp, overwrite, gpu=not cpu)
+    encode_slides(slides, out, tiles, settings, slide_mpp, overwrite, gpu=not cpu, plugins=plugins or [])
 
 
 @app.command()
@@ -99,11 +112,12 @@ def predict(
     out: Out,
     slide_mpp: SlideMpp = None,
     cpu: Cpu = False,
+    plugins: Plugins = None,
 ) -> None:
     """Score new slides: probabilities, heatmaps and GeoJSON."""
     from slidebag.commands.predict import predict_slides
 
-    predict_slides(model, slides, out, slide_mpp, gpu=not cpu)
+    predict_slides(model, slides, out, slide_mpp, gpu=not cpu, plugins=plugins or [])
 
 
 @app.command()

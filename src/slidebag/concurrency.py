@@ -4,10 +4,20 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """What the scheduler has given a job."""
+
+    threads: int
+    gpu: bool
+    memory_mb: int | None
 
 
 def allocated_cores() -> int:

@@ -47,6 +47,11 @@ def lease(threads: int | None = None, gpu: bool = True) -> Iterator[torch.device
         time.sleep(1)
 
 
+def chosen_device(device: str | torch.device | None) -> torch.device:
+    """For a caller in Python, whose process is its own to set up. By default, the GPU if there is one."""
+    return torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
 def spare_bytes(device: torch.device, allowed_mb: int | None = None) -> int:
     """How much a job may fill with bags or activations: half of what is free, and of what it was allotted."""
     if device.type == "cuda":

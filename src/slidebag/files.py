@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -119,3 +120,13 @@ def check_format(path: Path, found: int, supported: int) -> None:
 def spreadsheet_text(cell: Any) -> Any:
     """Keep a user's text from running as a formula when a CSV is opened in a spreadsheet."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def read_current_json(path: Path) -> Any:
+    """For a file that is looked into many times. It is read again only once it has changed."""
+    return _read_version(path.absolute(), path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=8)
+def _read_version(path: Path, _date: int) -> Any:
+    return read_json(path)

@@ -1,14 +1,15 @@
-from slidebag.plan.resources import gpu_driver_installed
-from slidebag.plan.workflow import Workflow
+from slidebag.graph.resources import gpu_driver_installed
+from slidebag.workflow.rules import Planner
+
+
+def has_gpu():
+    """A machine without a GPU asks for none, so that `--resources=gpu=1` does not make its jobs queue."""
+    allowed = workflow.global_resources.get("gpu").value != 0
+    return allowed and (workflow.non_local_exec or workflow.remote_exec or gpu_driver_installed())
+
 
 # Without a config of the user's, this plans the demo.
-plan = Workflow(workflow.configfiles, workflow.config_settings.config, submitting=workflow.is_main_process)
-
-
-def gpus(wildcards):
-    """A machine without a GPU asks for none, so that `--resources=gpu=1` does not make its jobs queue."""
-    allowed = workflow.global_resources.get("gpu").value != 0 and plan.can_use_gpu(wildcards)
-    return int(allowed and (workflow.non_local_exec or workflow.remote_exec or gpu_driver_installed()))
+plan = Planner(workflow.configfiles, workflow.config_settings.config, workflow.is_main_process, has_gpu)
 
 
 def forced(rule, path):
@@ -25,6 +26,10 @@ wildcard_constraints:
 
 onstart:
     plan.on_start([str(path) for job in workflow.dag.needrun_jobs() for path in job.output], forced)
+
+
+onsuccess:
+    plan.release()
 
 
 onerror:

@@ -1,66 +1,45 @@
-rule weights:
+use rule stored as synthesize with:
+    """Make a synthetic cohort's slides."""
+    output:
+        "results/store/receipts/{step,synthesize}/{job}.json",
+
+
+use rule stored as tile with:
+    """Find the tissue in a shard of slides, and lay tiles on it."""
+    input:
+        slides=plan.input("slides"),  # if they are synthetic
+    output:
+        "results/store/receipts/{step,tile}/{job}.json",
+
+
+use rule stored as weights with:
     """Fetch and check an encoder's weights, once, on the submitting node."""
-    input:
-        plan.needs("weights"),
     output:
-        "results/store/receipts/weights/{job}.json",
-    log:
-        "results/logs/weights/{job}.log",
-    benchmark:
-        "results/benchmarks/weights/{job}.tsv"
+        "results/store/receipts/{step,weights}/{job}.json",
     localrule: True
-    conda:
-        "../../envs/environment.yaml"
-    threads: plan.threads("weights")
-    resources:
-        mem_mb=plan.memory("weights"),
-        runtime=plan.runtime("weights"),
-    params:
-        task=plan.task("weights"),
-    script:
-        "../scripts/task.py"
 
 
-rule encode:
-    """Encode a shard of slides, with a pretrained or a fine-tuned encoder."""
+use rule stored as encode with:
+    """Encode a shard of slides."""
     input:
-        plan.needs("encode"),
+        tiles=plan.input("tiles"),
+        weights=plan.input("weights"),
+        tuned=plan.input("tuned"),  # in stage 3, the encoder that stage 2 trained
     output:
-        "results/store/receipts/encode/{job}.json",
-    log:
-        "results/logs/encode/{job}.log",
-    benchmark:
-        "results/benchmarks/encode/{job}.tsv"
-    conda:
-        "../../envs/environment.yaml"
-    threads: plan.threads("encode")
-    resources:
-        gpu=gpus,
-        mem_mb=plan.memory("encode"),
-        runtime=plan.runtime("encode", gpus),
-    params:
-        task=plan.task("encode"),
-    script:
-        "../scripts/task.py"
+        "results/store/receipts/{step,encode}/{job}.json",
 
 
-rule import_features:
+use rule stored as corrupt with:
+    """Encode a shard of test slides with their pixels corrupted, on the clean slides' tiles."""
+    input:
+        tiles=plan.input("tiles"),
+        weights=plan.input("weights"),
+        tuned=plan.input("tuned"),
+    output:
+        "results/store/receipts/{step,corrupt}/{job}.json",
+
+
+use rule stored as import_features with:
     """Check a shard of another tool's feature files, and copy them into the store."""
-    input:
-        plan.needs("import_features"),
     output:
-        "results/store/receipts/import_features/{job}.json",
-    log:
-        "results/logs/import_features/{job}.log",
-    benchmark:
-        "results/benchmarks/import_features/{job}.tsv"
-    conda:
-        "../../envs/environment.yaml"
-    threads: plan.threads("import_features")
-    resources:
-        mem_mb=plan.memory("import_features"),
-        runtime=plan.runtime("import_features"),
-    params:
-        task=plan.task("import_features"),
-    script:
-        "../scripts/task.py"
+        "results/store/receipts/{step,import_features}/{job}.json",

@@ -8,21 +8,25 @@ from math import prod
 from pathlib import Path
 from typing import TypeVar
 
+from slidebag.aggregators.base import AGGREGATORS
+from slidebag.cohorts.cohort import Cohort
+from slidebag.cohorts.samples import Sample
 from slidebag.concurrency import allocated_cores, read_ahead
+from slidebag.config.schema import load_config
+from slidebag.config.yaml_files import read_yaml
+from slidebag.encoders.base import NotDownloaded
+from slidebag.encoders.timm_models import stored_encoder
 from slidebag.errors import SlidebagError, listing, raise_all
-from slidebag.plan.cohort import Cohort
-from slidebag.plan.config import load_config
-from slidebag.plan.graph import Graph
-from slidebag.plan.outputs import cohort_summary
-from slidebag.plan.plan import Plan
-from slidebag.plan.samples import Sample
-from slidebag.plan.specs import Tiling, Weights
-from slidebag.plan.tasks import FeatureTask, WeightsTask
-from slidebag.plan.yaml_files import read_yaml
+from slidebag.graph.graph import Graph
+from slidebag.graph.plan import Plan, cohort_summary
+from slidebag.plugins import blaming_plugins
 from slidebag.progress import failure, progress_bars
 from slidebag.slides.grid import Grid, lay_tiles
 from slidebag.slides.outliers import outliers
 from slidebag.slides.slide import open_slide
+from slidebag.store.manifests import slides_of
+from slidebag.store.specs import Tiling, Weights
+from slidebag.store.tasks import FeatureTask, Task, TrainTask, WeightsTask
 
 Found = TypeVar("Found")
 USUAL_WIDTH = 1024  # for weights that are not here yet
@@ -46,6 +50,7 @@ def check_project(path: Path) -> None:
     encoded = [task.features for task in tasks if isinstance(task, FeatureTask)]
     in_int8 = {each.weights.key for each in encoded if each.weights and each.precision == "int8"}
     widths = {key: _feature_width(spec, key in in_int8, graph, problems) for key, spec in specs.items()}
+    problems += _broken_contracts(tasks, widths, shapes, graph)
     needed = sum(
         prod(shapes.get(key, [0])) * 4 * (widths[task.features.weights.key] if task.features.weights else 1)
         for task in tasks
@@ -146,6 +151,25 @@ def _twins(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> list[str]:
     ]
 
 
+def _broken_contracts(
+    tasks: list[Task], widths: dict[str, int], shapes: dict[str, tuple[int, ...]], graph: Graph
+) -> Iterator[str]:
+    """Of each plug-in aggregator, with its options and on features as wide as it will get."""
+    trials = {}
+    for run in (run for task in tasks if isinstance(task, TrainTask) for run in task.runs if run.aggregator.plugin):
+        first = slides_of(graph.manifests[run.split]["train"][0][0])[0]
+        width = widths[run.features.weights.key] if run.features.weights else shapes.get(first, [USUAL_WIDTH])[-1]
+        trials[run.aggregator.key, run.target.key, width] = run
+    for (*_, width), run in trials.items():
+        from slidebag.models.contracts import check_aggregator
+
+        try:
+            with blaming_plugins():
+                check_aggregator(AGGREGATORS.chosen(run.aggregator), width, run.target)
+        except SlidebagError as error:
+            yield str(error)
+
+
 def _weights_named(plan: Plan, problems: list[str]) -> Iterator[Weights]:
     for experiment in plan.experiments.values():
         try:
@@ -159,18 +183,19 @@ def _feature_width(spec: Weights, int8: bool, graph: Graph, problems: list[str])
     import torch
     from huggingface_hub import constants
 
-    from slidebag.features.encoder import Encoder
-    from slidebag.features.weights import NotDownloaded, fetch_weights
+    from slidebag.features.encoder import TileEncoder
+    from slidebag.features.weights import fetch_weights, load_weights
+    from slidebag.models.contracts import check_encoder
 
     offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True  # look in the hub's cache, and no further
     try:
         checkpoint = Path(graph.locations[spec.checkpoint]["path"]) if spec.checkpoint else None
         precision = "int8" if int8 else "fp32"
-        if spec.path.exists():
-            encoder = Encoder.load(spec.path, precision)
-        else:
-            encoder = Encoder(*fetch_weights(spec, checkpoint), precision)
-        return encoder(torch.zeros(1, 3, 224, 224)).shape[1]
+        with blaming_plugins():
+            if spec.plugin:
+                check_encoder(stored_encoder(spec.name, spec.plugin), spec.arguments or {})
+            weights = load_weights(spec.path) if spec.path.exists() else fetch_weights(spec, checkpoint)
+            return TileEncoder(*weights, precision)(torch.zeros(1, 3, 224, 224)).shape[1]
     except SlidebagError as error:
         if isinstance(error, NotDownloaded) and not offline:
             print(

@@ -7,19 +7,17 @@ import h5py
 from slidebag.commands.inputs import named_slides
 from slidebag.devices import lease
 from slidebag.errors import SlidebagError
-from slidebag.features.encoder import Encoder
 from slidebag.features.extraction import extract
-from slidebag.features.store import has_tiles
+from slidebag.features.hdf5 import has_tiles
 from slidebag.features.tiles import TileReader
-from slidebag.features.weights import fetch_weights
-from slidebag.plan.config import Settings, validated
-from slidebag.plan.experiments import Experiment
-from slidebag.plan.fingerprints import fingerprint, slide_fingerprint
-from slidebag.plan.specs import Tiling, digest
+from slidebag.models.slide_encoder import SlideEncoder
+from slidebag.plugins import blaming_plugins
 from slidebag.progress import Advance, for_each
+from slidebag.records import digest
 from slidebag.slides.grid import lay_tiles
 from slidebag.slides.outliers import outliers
 from slidebag.slides.slide import open_slide
+from slidebag.store.fingerprints import slide_fingerprint
 
 FOREIGN = "was made by another tool or with other settings"
 
@@ -32,15 +30,14 @@ def encode_slides(
     mpp: float | None,
     overwrite: bool,
     gpu: bool,
+    plugins: list[Path],
 ) -> None:
     """Files that are already there, for the same slide, tiles, settings and weights, are left alone."""
     slides = named_slides(given)
-    experiment = Experiment("baseline", validated(Settings, settings, "options").stated)
-    tiling = validated(Tiling, tiles, "options")
-    spec = experiment.features(tiling, lambda path: fingerprint(path, whole=True))
-    assert spec.weights and spec.precision
+    loaded = SlideEncoder(settings, tiles, plugins)
+    spec, tiling, encoder = loaded.spec, loaded.tiling, loaded.network
     with lease(gpu=gpu and spec.precision != "int8") as device:
-        encoder = Encoder(*fetch_weights(spec.weights, experiment["weights"]), spec.precision).optimized(device)
+        loaded.to(device)
         recipe = digest([spec.key, encoder.about["sha256"]])
 
         def work(name: str, advance: Advance) -> None:
@@ -60,7 +57,7 @@ def encode_slides(
             doubts = "".join(f"; {reason}" for reason in outliers({name: (grid, slide.mpp)}).values())
             print(f"{target}: {len(grid.coords) - dropped} tiles at {grid.mpp:.4g} µm/px{lost}{doubts}")
 
-        for_each(list(slides), "Slides", work)
+        for_each(list(slides), "Slides", blaming_plugins()(work))
 
 
 def _key_of(path: Path) -> str | None:

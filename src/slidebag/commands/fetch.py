@@ -3,14 +3,14 @@ from itertools import zip_longest
 from pathlib import Path
 
 from slidebag.datasets.camelyon import camelyon
-from slidebag.datasets.catalogue import Catalogue, Entry, files_by_name
+from slidebag.datasets.catalogue import Catalogue, ListedSlide, files_by_name
 from slidebag.datasets.inspection import inspect
 from slidebag.datasets.sheet import COLUMNS, Row, Sheet
 from slidebag.datasets.tcga import tcga
 from slidebag.datasets.transfer import download_all
 from slidebag.errors import SlidebagError, listing
 from slidebag.files import csv_text, write_text
-from slidebag.plan.slide_files import stem
+from slidebag.naming.slide_files import stem
 
 MARKER = ".slidebag-download"  # tells an interrupted download of ours from somebody's existing copy
 LEFT_OUT = "left_out.txt"
@@ -49,7 +49,7 @@ def fetch_dataset(name: str, folder: Path, limit: int | None, download: bool, jo
         raise failure
 
 
-def _spread(entries: list[Entry]) -> list[Entry]:
+def _spread(entries: list[ListedSlide]) -> list[ListedSlide]:
     """Splits and classes take turns, so that the first few slides make a usable cohort."""
     groups = defaultdict(list)
     for entry in entries:
@@ -57,7 +57,7 @@ def _spread(entries: list[Entry]) -> list[Entry]:
     return [entry for turn in zip_longest(*groups.values()) for entry in turn if entry]
 
 
-def _rows(folder: Path, entries: list[Entry], local: dict[str, Path]) -> list[Row]:
+def _rows(folder: Path, entries: list[ListedSlide], local: dict[str, Path]) -> list[Row]:
     def place(file: str) -> str:
         return local[file.lower()].relative_to(folder).as_posix() if file.lower() in local else ""
 
@@ -95,7 +95,7 @@ def _ids(rows: list[Row]) -> str:
     return ", ".join(row["slide_id"] for row in rows)
 
 
-def _summarize(catalogue: Catalogue, present: list[Entry], online: bool, limit: int | None) -> None:
+def _summarize(catalogue: Catalogue, present: list[ListedSlide], online: bool, limit: int | None) -> None:
     counts = Counter(f"{entry.split} {entry.label}".strip() for entry in present)
     kinds = listing(f"{count} {kind}" for kind, count in sorted(counts.items()))
     print(f"{len(present)} of {len(catalogue.entries)} slides are here: {kinds}.")
@@ -103,4 +103,4 @@ def _summarize(catalogue: Catalogue, present: list[Entry], online: bool, limit: 
         print(remark)
     if len(present) < len(catalogue.entries) and not limit:
         absent = listing((entry.file for entry in catalogue.entries if entry not in present), 5)
-        print(f"Missing: {absent}." + " Pass --download to fetch them." * (not online))
+        print(f"Missing: {absent}." + ("" if online else " Pass --download to fetch them."))

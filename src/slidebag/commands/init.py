@@ -3,8 +3,8 @@ from pathlib import Path
 from slidebag.commands.inputs import named_slides
 from slidebag.errors import SlidebagError
 from slidebag.files import write_csv, write_text
-from slidebag.plan.paths import workflow_root
-from slidebag.plan.slide_files import stem
+from slidebag.naming.slide_files import stem
+from slidebag.store.paths import workflow_root
 
 CONFIG, SHEET = Path("config.yaml"), Path("samples.csv")
 EXAMPLES = [["slides/first.svs", "tumor", "patient_1", ""], ["slides/second.svs", "normal", "patient_2", ""]]

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from slidebag.errors import SlidebagError, listing, raise_all
-from slidebag.plan import dicom
-from slidebag.plan.slide_files import (
+from slidebag.naming import dicom
+from slidebag.naming.slide_files import (
     DICOM_SUFFIXES,
     SLIDE_SUFFIXES,
     converter_advice,
@@ -62,7 +62,7 @@ def _names(slides: list[Path]) -> dict[Path, str]:
     alone = {folder: _holds_one_slide(folder) for folder in {path.parent for path in series}}
     choices = {path: [stem(path.name)] for path in slides}
     for path, parts in series.items():
-        folder, own = stem(folder_name(path)) * alone[path.parent], stem(path.name)
+        folder, own = stem(folder_name(path)) if alone[path.parent] else "", stem(path.name)
         choices[path] = list(filter(None, (own, folder) if len(parts) == 1 else (folder, shared_name(parts), own)))
     claims = Counter(name for names in choices.values() for name in {each.casefold() for each in names})
     return {

@@ -7,19 +7,22 @@ from slidebag.devices import lease
 from slidebag.errors import SlidebagError
 from slidebag.files import atomic, write_json
 from slidebag.models.predictor import Model, SlidePrediction
-from slidebag.plan.fingerprints import slide_fingerprint
-from slidebag.plan.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES
+from slidebag.naming.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES
+from slidebag.plugins import blaming_plugins
 from slidebag.progress import Advance, failure, for_each
 from slidebag.report.heatmaps import geojson, heatmap, top_tiles
 from slidebag.slides.slide import open_slide
+from slidebag.store.fingerprints import slide_fingerprint
 
 ANSWERS = {True: "yes", False: "no", None: "unknown"}
 
 
-def predict_slides(folder: Path, given: list[Path], out: Path, mpp: float | None, gpu: bool) -> None:
+def predict_slides(
+    folder: Path, given: list[Path], out: Path, mpp: float | None, gpu: bool, plugins: list[Path]
+) -> None:
     """Every slide gets a row, with the reason if it failed. The table is saved after each, so nothing is lost."""
     with lease(gpu=gpu) as device:
-        model = Model(folder, device)
+        model = Model(folder, device, plugins)
         slides = named_slides(given, SLIDE_SUFFIXES if model.tiling else FEATURE_SUFFIXES)
         chances = [f"p_{name}" for name in model.classes]
         columns = ["slide_id", "prediction", *chances, "tiles", "dropped_tiles", "error", "model", "note"]
@@ -29,7 +32,8 @@ def predict_slides(folder: Path, given: list[Path], out: Path, mpp: float | None
         def work(name: str, _: Advance) -> None:
             earlier = table.earlier(name)
             try:
-                found, content = model.predict(slides[name], mpp), f"sha:{slide_fingerprint(slides[name])}"
+                with blaming_plugins():
+                    found, content = model.predict(slides[name], mpp), f"sha:{slide_fingerprint(slides[name])}"
                 row: dict[str, Any] = dict(zip(chances, found.probabilities.values(), strict=True))
                 if earlier.get("prediction") and not _same_slide(earlier, content, row):
                     raise SlidebagError(

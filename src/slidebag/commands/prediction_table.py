@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from slidebag.errors import SlidebagError
 from slidebag.files import spreadsheet_text, write_text
-from slidebag.plan.spelling import id_key
+from slidebag.naming.spelling import id_key
 
 
 class PredictionTable:

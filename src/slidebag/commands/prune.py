@@ -5,15 +5,16 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from slidebag.config.schema import load_config
+from slidebag.config.yaml_files import read_yaml
 from slidebag.errors import SlidebagError
-from slidebag.features.store import read_about
-from slidebag.plan import paths
-from slidebag.plan.config import load_config
-from slidebag.plan.outputs import receipt_path, stamp_path, written_files
-from slidebag.plan.plan import Plan
-from slidebag.plan.receipts import lock_results
-from slidebag.plan.tasks import TileTask
-from slidebag.plan.yaml_files import read_yaml
+from slidebag.features.hdf5 import read_about
+from slidebag.graph.outputs import stamp_path, written_files
+from slidebag.graph.plan import Plan
+from slidebag.store import paths
+from slidebag.store.paths import receipt_path
+from slidebag.store.receipts import lock_results
+from slidebag.store.tasks import TileTask, TrainTask
 
 # Splits, logs and whatever users put under results/ themselves are never touched.
 STORES = ("synthetic", "tiles", "weights", "features", "runs", "dictionaries", "predictions", "receipts", "manifests")
@@ -55,18 +56,18 @@ def _reached(config: Path, skip_missing: bool) -> set[Path]:
     for job in plan.graph.jobs.values():
         products = job.task.products()
         keep |= {job.receipt, *products}
-        if job.step == "finetune":  # its scratch folder, while it is unfinished
+        if isinstance(job.task, TrainTask):  # a run's scratch folder, while it is unfinished
             keep |= {path.with_suffix(".partial") for path in products if not path.exists()}
         if isinstance(job.task, TileTask):
             keys = plan.graph.manifests[job.task.slides]
             keep |= {job.task.tiling.mask_path(key, plan.graph.locations[key]["id"]) for key in keys}
-    for kind, name in plan.outputs:
-        keep |= set(_files_of(kind, name))
+    for step, name in plan.outputs:
+        keep |= set(_files_of(step, name))
     return keep
 
 
-def _files_of(kind: str, name: str) -> list[Path]:
-    return [*written_files(kind, name), receipt_path(kind, name), stamp_path(kind, name)]
+def _files_of(step: str, name: str) -> list[Path]:
+    return [*written_files(step, name), receipt_path(step, name), stamp_path(step, name)]
 
 
 def _candidates() -> list[Path]:
@@ -82,7 +83,7 @@ def _candidates() -> list[Path]:
         with suppress(SlidebagError):
             masks.append(Path(read_about(path)["mask"]))
     outputs = [
-        path for stamp in sorted(paths.ORDERS.glob("*/*.txt")) for path in _files_of(stamp.parent.name, stamp.stem)
+        path for stamp in sorted(paths.STAMPS.glob("*/*.txt")) for path in _files_of(stamp.parent.name, stamp.stem)
     ]
     found = [*stored, *(mask for mask in masks if mask.parent.parent == paths.MASKS), *outputs]
     return [path for path in dict.fromkeys(found) if path.is_file()]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree import ElementTree
 
-from slidebag.datasets.catalogue import Catalogue, Entry, files_by_name
+from slidebag.datasets.catalogue import Catalogue, ListedSlide, files_by_name
 from slidebag.datasets.transfer import Remote, download_all, get
 from slidebag.errors import SlidebagError
 
@@ -33,7 +33,7 @@ def camelyon(name: str, folder: Path, online: bool, mirror: str | None) -> Catal
     return Catalogue(entries, remotes)
 
 
-def camelyon16_entries(rows: list[list[str]], files: Iterable[str]) -> list[Entry]:
+def camelyon16_entries(rows: list[list[str]], files: Iterable[str]) -> list[ListedSlide]:
     """From either form of reference.csv. That of 2016 has only the test slides; the others' names give their labels."""
     has_centers = bool(rows) and rows[0][-1].lower() == "center"
     known = {row[0].lower().removesuffix(".tif"): (row[1].lower(), row[-1] if has_centers else "") for row in rows}
@@ -41,7 +41,7 @@ def camelyon16_entries(rows: list[list[str]], files: Iterable[str]) -> list[Entr
         if match := re.fullmatch(r"((normal|tumor)_\d{3})\.tif", file):
             known.setdefault(match[1], (match[2], ""))
     return [
-        Entry(
+        ListedSlide(
             f"{slide}.tif",
             label,
             patient=slide,
@@ -54,14 +54,14 @@ def camelyon16_entries(rows: list[list[str]], files: Iterable[str]) -> list[Entr
     ]
 
 
-def camelyon17_entries(rows: list[list[str]]) -> list[Entry]:
+def camelyon17_entries(rows: list[list[str]]) -> list[ListedSlide]:
     """The labelled slides: negative, itc, micro or macro. Rows of patients' stages are passed over."""
     entries = []
     for file, label, *center in rows:
         match = re.fullmatch(r"(patient_(\d{3}))_node_\d\.tif", file)
         if match and label in ("negative", "itc", "micro", "macro"):
             entries.append(
-                Entry(file, label, match[1], center[0] if center else str(int(match[2]) // PATIENTS_PER_CENTER))
+                ListedSlide(file, label, match[1], center[0] if center else str(int(match[2]) // PATIENTS_PER_CENTER))
             )
     return entries
 

@@ -8,7 +8,7 @@ from slidebag.datasets.transfer import Remote
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedSlide:
     """A labelled slide. Files are known by name alone, so any folder layout will do."""
 
     file: str
@@ -21,7 +21,7 @@ class Entry:
 
 @dataclass
 class Catalogue:
-    entries: list[Entry]
+    entries: list[ListedSlide]
     remotes: dict[str, Remote] = field(default_factory=dict)  # by file name; empty for an existing copy
     remarks: list[str] = field(default_factory=list)
 

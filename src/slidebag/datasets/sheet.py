@@ -29,7 +29,10 @@ class Sheet:
         if self.path.exists() and self._read() != self._written:
             self._written, report = None, self._extend(rows)
         else:
-            self._written, self._offered = _text(rows, COLUMNS + ["mpp"] * with_mpp), {row["slide_id"] for row in rows}
+            self._written, self._offered = (
+                _text(rows, [*COLUMNS, "mpp"] if with_mpp else COLUMNS),
+                {row["slide_id"] for row in rows},
+            )
             write_text(self.path, self._written)
             report = f"Wrote {self.path}."
         self._remember()

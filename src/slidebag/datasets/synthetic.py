@@ -13,9 +13,9 @@ import numpy as np
 import tifffile
 from PIL import Image, ImageDraw, ImageFilter
 
+from slidebag.cohorts.roster import CLASSES
+from slidebag.cohorts.samples import Sample
 from slidebag.files import atomic, write_text
-from slidebag.plan.roster import CLASSES
-from slidebag.plan.samples import Sample
 
 SIDE, MPP, GLASS = 512, 1.0, 244
 HAEMATOXYLIN, EOSIN = np.array([0.60, 0.76, 0.30]), np.array([0.10, 0.85, 0.32])
@@ -36,7 +36,7 @@ class Cells:
     elongation: float = 1.2
 
 
-def draw_slide(task: str, sample: Sample) -> None:
+def synthesize_slide(task: str, sample: Sample) -> None:
     rng = np.random.default_rng(int(sample.key, 16))
     label = CLASSES[task].index(sample.label)
     canvas = _Canvas(rng)

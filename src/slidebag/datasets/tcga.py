@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from slidebag.datasets.catalogue import Catalogue, Entry
+from slidebag.datasets.catalogue import Catalogue, ListedSlide
 from slidebag.datasets.transfer import Remote, get
 from slidebag.errors import SlidebagError
 from slidebag.files import read_json, write_json
@@ -34,7 +34,7 @@ def tcga(name: str, folder: Path, online: bool, mirror: str | None) -> Catalogue
         file_name, patient = file["file_name"], file["file_name"][:12]
         if labels.get(patient) and file["md5sum"] not in contents:
             contents.add(file["md5sum"])
-            catalogue.entries.append(Entry(file_name, labels[patient], patient, center=patient[5:7]))
+            catalogue.entries.append(ListedSlide(file_name, labels[patient], patient, center=patient[5:7]))
             url, path = f"{api}/data/{file['file_id']}", Path("slides", file_name)
             catalogue.remotes[file_name.lower()] = Remote(url, path, int(file["file_size"]), file["md5sum"])
     if others := len(listed["files"]) - len(catalogue.entries):

@@ -4,7 +4,7 @@ import numpy as np
 
 from slidebag.evaluation.results import CellResult, RunResult, read_truth
 from slidebag.files import load_about, load_arrays
-from slidebag.plan.tasks import Cell, Truth
+from slidebag.graph.outputs import Cell, Truth
 
 
 def clustered_slides(cell: Cell, run: RunResult) -> tuple[list[Truth], dict[str, np.ndarray]]:
@@ -16,9 +16,12 @@ def clustered_slides(cell: Cell, run: RunResult) -> tuple[list[Truth], dict[str,
 
 def audit(result: CellResult) -> dict[str, float]:
     """Adjusted mutual information of the clusters with centre and with label, as means over runs."""
-    if result.cell.method != "ibmil" or len({slide.center for slide in read_truth(result.cell.training_truth)}) < 2:
+    if (
+        not result.cell.runs[0].dictionary
+        or len({slide.center for slide in read_truth(result.cell.training_truth)}) < 2
+    ):
         return {}
-    from slidebag.ibmil.dictionary import agreement
+    from slidebag.methods.ibmil.dictionary import agreement
 
     values = []
     for run in result.runs:

@@ -6,7 +6,7 @@ import numpy as np
 
 from slidebag.evaluation.intervals import Resampled, paired_difference
 from slidebag.evaluation.results import CellResult
-from slidebag.plan.spelling import value_key
+from slidebag.naming.spelling import value_key
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def compare(result: CellResult, values: Resampled, reference: CellResult, its_va
 
 
 def _identity(result: CellResult) -> list[tuple[str, str, int]]:
-    names = [value_key(name) for name in result.cell.classes]
+    names = [value_key(name) for name in result.target.classes]
     return [(slide.id, names[slide.label], who) for slide, who in zip(result.truth, result.patients, strict=True)]
 
 

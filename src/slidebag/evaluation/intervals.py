@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from slidebag.evaluation.metrics import METRICS, metrics
 from slidebag.evaluation.results import CellResult
 
 RESAMPLES = 2000
@@ -24,6 +23,7 @@ DOUBT = 0.25
 class Resampled:
     """Each run's metrics on the test slides as they are, and on each bootstrap resample of their patients."""
 
+    metrics: tuple[str, ...]
     runs: list[tuple[int, int]]  # fold and seed
     observed: np.ndarray  # (R, M)
     resampled: np.ndarray  # (R, B, M)
@@ -41,28 +41,15 @@ def patient_weights(patients: np.ndarray) -> np.ndarray:
 def resample(result: CellResult) -> Resampled:
     """Every run, and every cell with the same test slides, sees the same resamples."""
     weights = np.vstack([np.ones(len(result.labels)), patient_weights(result.patients)])
-    values = np.empty((len(result.runs), 1 + RESAMPLES, len(METRICS)))
+    target = result.target
+    values = np.empty((len(result.runs), 1 + RESAMPLES, len(target.metrics)))
     for number, run in enumerate(result.runs):
         shares = weights[:, run.slides] / np.bincount(run.slides)[run.slides]  # pooled folds may test a slide twice
-        values[number] = metrics(
-            result.labels[run.slides], run.probabilities, run.decided, shares, result.cell.positive
-        )
+        values[number] = target.score(result.outcome(run), shares)
     runs = [(run.scored.fold, run.scored.seed) for run in result.runs]
-    return Resampled(runs, values[:, 0], values[:, 1:], *_support(result), result.cell.crossed)
-
-
-def _support(result: CellResult) -> tuple[np.ndarray, np.ndarray]:
-    labels, patients = result.labels[result.used], result.patients[result.used]
-    by_class = [len(set(patients[labels == each])) for each in range(len(result.cell.classes))]
-    rarest, classes = min(by_class), len(by_class)
-    support = dict.fromkeys(METRICS, (rarest, 2 / classes)) | {"accuracy": (len(set(patients)), 1)}
-    if classes == 2:
-        support |= {
-            "sensitivity": (by_class[result.cell.positive], 1),
-            "specificity": (by_class[1 - result.cell.positive], 1),
-        }
-    counts, shares = np.array(list(support.values())).T
-    return counts, shares / np.maximum(counts, 1)
+    patients, reach = np.array(target.support(result.labels[result.used], result.patients[result.used])).T
+    leverage = reach / np.maximum(patients, 1)
+    return Resampled(target.metrics, runs, values[:, 0], values[:, 1:], patients, leverage, result.cell.crossed)
 
 
 def summarize(values: Resampled) -> dict[str, float]:
@@ -78,7 +65,9 @@ def summarize(values: Resampled) -> dict[str, float]:
         centre, margin = mean + pull / 2, np.sqrt(pull * (mean * (1 - mean) + pull / 4))
     limits = np.where(values.patients >= LEAST_PATIENTS, [centre - margin, centre + margin] / (1 + pull), np.nan)
     columns = {"": mean, "_sd": spread, "_low": limits[0].clip(0, 1), "_high": limits[1].clip(0, 1)}
-    return {name + suffix: float(column[n]) for n, name in enumerate(METRICS) for suffix, column in columns.items()}
+    return {
+        name + suffix: float(column[n]) for n, name in enumerate(values.metrics) for suffix, column in columns.items()
+    }
 
 
 def paired_difference(values: Resampled, reference: Resampled) -> tuple[float, float, float]:

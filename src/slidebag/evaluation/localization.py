@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from slidebag.evaluation.metrics import binary_auc
 from slidebag.evaluation.results import CellResult
-from slidebag.plan.locations import location
-from slidebag.plan.tasks import Truth
+from slidebag.graph.outputs import Truth
+from slidebag.methods.base import METHODS
 from slidebag.slides.annotations import read_lesions, touched
+from slidebag.store.locations import location
+from slidebag.targets.classification.metrics import binary_auc
 
 COLUMNS = ("gate_auc", "attention_auc", "top_k_hit")
 
@@ -50,7 +51,7 @@ def localization(result: CellResult, outlines: Outlines) -> dict[str, float]:
                 values["top_k_hit"].append(lesion[tiles["selected"]].any())
             for kind in ("gate", "attention"):
                 # Stage 2 attends only to its chosen tiles, so it has no attention to rank the whole slide by.
-                whole = kind in tiles and not (kind == "attention" and result.cell.method == "finetune")
+                whole = kind in tiles and not (kind == "attention" and METHODS[result.cell.method].reads_pixels)
                 if whole and lesion.any() and not lesion.all():
                     values[f"{kind}_auc"].append(binary_auc(lesion, tiles[kind])[0])
     return {column: float(np.mean(found)) if found else np.nan for column, found in values.items()}

@@ -6,10 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from slidebag.evaluation.metrics import decide, for_class
 from slidebag.evaluation.thresholds import fitted_threshold
+from slidebag.evaluation.tile_scores import for_class
 from slidebag.files import load_about, load_arrays
-from slidebag.plan.tasks import Cell, Scored, Truth, read_manifest
+from slidebag.graph.outputs import Cell, Scored, Truth
+from slidebag.store.manifests import read_manifest
+from slidebag.targets.base import TARGETS, Target
 
 
 @dataclass(frozen=True)
@@ -23,22 +25,27 @@ class RunResult:
 @dataclass(frozen=True)
 class CellResult:
     cell: Cell
+    target: Target
     truth: list[Truth]  # by id
     runs: list[RunResult]  # those that did not diverge
 
     @classmethod
-    def load(cls, cell: Cell) -> Self:
-        truth = sorted(read_truth(cell.truth), key=lambda slide: slide.id)
-        position = {slide.key: number for number, slide in enumerate(truth)}
+    def load(cls, cell: Cell, validation: bool = False) -> Self:
+        """For its test slides, or for each run's validation slides."""
+        truth = sorted(read_truth(cell.validation_truth if validation else cell.truth), key=lambda slide: slide.id)
+        position, target = {slide.key: number for number, slide in enumerate(truth)}, TARGETS.chosen(cell.target)
         runs = []
         for scored in cell.runs:
-            about = load_about(scored.prediction)
-            if not about["diverged"]:
-                probabilities = load_arrays(scored.prediction, "slides.")["probabilities"]
-                threshold = fitted_threshold(scored.validation, scored.split) if scored.validation else None
+            path = scored.validation if validation else scored.prediction
+            if not (about := load_about(path))["diverged"]:
+                probabilities = load_arrays(path, "slides.")["probabilities"]
+                threshold = fitted_threshold(target, scored.validation, scored.split) if cell.thresholded else None
                 slides = np.array([position[key] for key in about["slides"]])
-                runs.append(RunResult(scored, slides, probabilities, decide(probabilities, threshold)))
-        return cls(cell, truth, runs)
+                runs.append(RunResult(scored, slides, probabilities, target.decide(probabilities, threshold)))
+        return cls(cell, target, truth, runs)
+
+    def outcome(self, run: RunResult) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.labels[run.slides], run.probabilities, run.decided
 
     @cached_property
     def labels(self) -> np.ndarray:

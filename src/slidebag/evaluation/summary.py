@@ -11,7 +11,7 @@ from slidebag.evaluation.comparison import Comparison, compare
 from slidebag.evaluation.intervals import LEAST_PATIENTS, Resampled, resample, summarize
 from slidebag.evaluation.localization import Outlines, localization
 from slidebag.evaluation.results import CellResult
-from slidebag.plan.tasks import Cell, TableOrder
+from slidebag.graph.outputs import Cell, TableTask
 
 NO_CENTER = "(no centre)"
 
@@ -21,20 +21,21 @@ class Summary:
     cells: pd.DataFrame
     centers: pd.DataFrame  # indexed by cell
     predictions: pd.DataFrame
+    validation: pd.DataFrame
 
 
-def summarize_table(order: TableOrder) -> Summary:
-    rows, by_center, predictions, outlines = [], [], [], Outlines()
+def summarize_table(table: TableTask) -> Summary:
+    rows, by_center, predictions, validation, outlines = [], [], [], [], Outlines()
     references: dict[int, tuple[CellResult, Resampled]] = {}
-    needed = {cell.reference for cell in order.cells}
-    for number, cell in enumerate(order.cells):
+    needed = {cell.reference for cell in table.cells}
+    for number, cell in enumerate(table.cells):
         result = CellResult.load(cell)
-        values, identity = resample(result), _identity(order, cell)
+        values, identity = resample(result), _identity(table, cell)
         if number in needed:
             references[number] = result, values
         reference, comparison = "", Comparison()
         if cell.reference is not None:
-            reference = order.describe(order.cells[cell.reference])
+            reference = table.describe(table.cells[cell.reference])
             comparison = compare(result, values, *references[cell.reference])
         row = identity | _scores(result, values) | {"diverged": len(cell.runs) - len(result.runs)}
         row |= {"reference": reference, "auc_diff_seeds": comparison.seeds or np.nan}
@@ -46,22 +47,30 @@ def summarize_table(order: TableOrder) -> Summary:
         for center in result.centers if len(result.centers) > 1 else []:
             by_center.append({"cell": number} | identity | _center(result.at_center(center), center))
         predictions += _predictions(result, identity)
+        if cell.test_set == table.cells[0].test_set:  # on other test sets the cell has the same runs
+            validation += _predictions(CellResult.load(cell, validation=True), identity)
     centers = pd.DataFrame(by_center).set_index("cell") if by_center else pd.DataFrame()
-    return Summary(pd.DataFrame(rows), centers, pd.concat(predictions) if predictions else pd.DataFrame())
+    return Summary(
+        pd.DataFrame(rows), centers, _joined(predictions), _joined(validation).drop(columns="test_set", errors="ignore")
+    )
 
 
-def _identity(order: TableOrder, cell: Cell) -> dict[str, Any]:
-    settings = {name: str(cell.varied.get(name, "")) for name in order.varied}
+def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(frames) if frames else pd.DataFrame()
+
+
+def _identity(table: TableTask, cell: Cell) -> dict[str, Any]:
+    settings = {name: str(cell.varied.get(name, "")) for name in table.varied}
     return {"experiment": cell.experiment} | settings | {"test_set": cell.test_set}
 
 
 def _scores(result: CellResult, values: Resampled) -> dict[str, Any]:
-    classes = result.cell.classes
+    classes = result.target.classes
     return {
         "n": len(result.used),
         "runs": len(result.runs),
         **summarize(values),
-        "positive_class": classes[result.cell.positive] if len(classes) == 2 else "",
+        "positive_class": classes[result.target.positive] if len(classes) == 2 else "",
         "one_class_runs": sum(len(set(run.decided)) == 1 < len(set(result.labels[run.slides])) for run in result.runs),
     }
 
@@ -86,7 +95,7 @@ def _gaps(result: CellResult, values: Resampled) -> list[str]:
 
 
 def _predictions(result: CellResult, identity: dict[str, Any]) -> list[pd.DataFrame]:
-    classes, frames = result.cell.classes, []
+    classes, frames = result.target.classes, []
     for run in result.runs:
         slides = [result.truth[number] for number in run.slides]
         columns = identity | {"fold": run.scored.fold, "seed": run.scored.seed}

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
-from slidebag.features.encoder import Encoder
+from slidebag.features.encoder import TileEncoder
 
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # or the next line would phone home
 
@@ -29,7 +29,7 @@ Ceilings = dict[nn.Module, float]
 class Compiled:
     """(B, 3, side, side) in whole grey levels -> (B, D). It is int8 if it is given `calibrate`'s ceilings."""
 
-    def __init__(self, encoder: Encoder, side: int, ceilings: Ceilings) -> None:
+    def __init__(self, encoder: TileEncoder, side: int, ceilings: Ceilings) -> None:
         self.batch = max(1, BATCH_PIXELS // side**2)
         graph = fx.symbolic_trace(encoder.network)
         pixels = ops.parameter([self.batch, 3, side, side], np.uint8)
@@ -56,7 +56,7 @@ class Compiled:
         return torch.from_numpy(np.concatenate([rows for (rows,) in results])[: len(tiles)])
 
 
-def calibrate(encoder: Encoder, batches: list[Tensor]) -> tuple[Tensor, Ceilings]:
+def calibrate(encoder: TileEncoder, batches: list[Tensor]) -> tuple[Tensor, Ceilings]:
     """torch's features of these images, and a ceiling for each ReLU but the last.
 
     Ceilings go up in steps of 9%, so that another machine's rounding rarely moves one.
@@ -76,7 +76,11 @@ def calibrate(encoder: Encoder, batches: list[Tensor]) -> tuple[Tensor, Ceilings
 
 
 class _Translator(fx.Interpreter):
-    """Runs torch's graph on OpenVINO's nodes in place of tensors, which builds the same graph there."""
+    """Runs torch's graph on OpenVINO's nodes in place of tensors, which builds the same graph there.
+
+    Measured on the truncated ResNet-50, it is ready in 0.65 s where `openvino.convert_model` takes 1.9 s, and then runs
+    as fast. In int8 each slide pays that time, and the converter would also need NNCF to place the rounding.
+    """
 
     def __init__(self, graph: fx.GraphModule, ceilings: Ceilings) -> None:
         super().__init__(graph)

@@ -4,25 +4,27 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from importlib.util import find_spec
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, Self
 
 import torch
-from timm.models import group_parameters, resnet
+from timm.layers import SelectAdaptivePool2d
+from timm.models import resnet
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from slidebag.encoders.base import Encoder
+from slidebag.encoders.timm_models import stored_encoder
 from slidebag.errors import SlidebagError
-from slidebag.features.architectures import build, is_plain_resnet
 from slidebag.features.weights import Arrays
-from slidebag.files import content_hash, load_about, load_arrays
 
 CPU_PIXELS_PER_THREAD = 2 * 256 * 256  # small batches keep activations in the processor's cache
 GPU_PIXELS = 256 * 256 * 256
+PLAIN_RESNET_PARTS = {resnet.ResNet, resnet.BasicBlock, resnet.Bottleneck, SelectAdaptivePool2d, nn.Sequential}
+PLAIN_RESNET_PARTS |= {nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity, nn.Flatten}
+PLAIN_RESNET_PARTS |= {nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d}
 
 
-class Encoder(nn.Module):
+class TileEncoder(nn.Module):
     """(B, 3, H, W) in 0..255 -> (B, D) float32. Always in evaluation mode, so batch-norm statistics never move."""
 
     mean: Tensor
@@ -31,7 +33,8 @@ class Encoder(nn.Module):
     def __init__(self, arrays: Arrays, about: dict[str, Any], precision: str = "mixed") -> None:
         super().__init__()
         self.about, self.precision = about, precision
-        self.network = build(about["architecture"], about["arguments"])
+        self.component = stored_encoder(about["architecture"], about.get("plugin"))
+        self.network = self.component.build(about["arguments"])
         self.network.load_state_dict({name: torch.from_numpy(value) for name, value in arrays.items()})
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(about[name]).view(1, 3, 1, 1), persistent=False)
@@ -40,31 +43,25 @@ class Encoder(nn.Module):
         if precision == "int8" and (obstacle := self.compiling_obstacle()):
             raise SlidebagError(f"The precision int8 {obstacle}, or use the precision mixed.")
 
-    @classmethod
-    def load(cls, path: Path, precision: str = "mixed", tuned: Arrays | None = None) -> Self:
-        """From a file of `fetch_weights`' results, with fine-tuned tensors laid over it."""
-        arrays, about = load_arrays(path), load_about(path)
-        if content_hash(arrays) != about["sha256"]:
-            raise SlidebagError(f"{path} has changed since it was written. Delete it, and it will be fetched again.")
-        if tuned:
-            arrays |= tuned
-            about |= {"sha256": content_hash(arrays)}
-        return cls(arrays, about, precision)
-
     def compiling_obstacle(self) -> str | None:
         """Why OpenVINO cannot run this encoder, if it cannot."""
-        if not is_plain_resnet(self.network):
+        if not self._is_plain_resnet():
             return f"works only with plain ResNets, and '{self.about['name']}' is not one. Choose another encoder"
         return None if find_spec("openvino") else "needs OpenVINO. Install slidebag's `openvino` extra"
+
+    def _is_plain_resnet(self) -> bool:
+        """Convolutions, batch norms, ReLUs, pooling and sums, and nothing else before or after."""
+        parts, pool = {type(part) for part in self.network.modules()}, type(self.component).pool
+        plain = type(self.network) is resnet.ResNet and parts <= PLAIN_RESNET_PARTS and not self.network.drop_rate
+        return plain and pool is Encoder.pool and not self.about["input_size"]
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
     def unfreeze(self, blocks: int) -> Self:
-        """Let the last `blocks` train: a CNN's stages or a transformer's blocks, with the stem as the first."""
-        groups = group_parameters(self.network, self.network.group_matcher(coarse=True), return_values=True)
-        for number in sorted(groups)[-blocks:]:
-            for parameter in groups[number]:
+        """Let the last `blocks` train."""
+        for block in self.component.blocks(self.network)[-blocks:]:
+            for parameter in block:
                 parameter.requires_grad_(True)
         return self
 
@@ -97,8 +94,8 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         images = (images - self.mean) / self.std
         if (size := self.about["input_size"]) and images.shape[-1] != size:
-            images = F.interpolate(images, size=(size, size), mode="bilinear", antialias=True)
+            images = self.component.resize(images, size)
         # float16 is closer to float32 than bfloat16 is, but its gradients would underflow without loss scaling.
         half = torch.bfloat16 if torch.is_grad_enabled() else torch.float16
         with torch.autocast("cuda", dtype=half) if self.half_precision else nullcontext():
-            return self.network(images.contiguous(memory_format=torch.channels_last)).float()
+            return self.component.pool(self.network(images.contiguous(memory_format=torch.channels_last))).float()

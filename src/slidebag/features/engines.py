@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from slidebag.errors import SlidebagError
-from slidebag.features.encoder import Encoder
-from slidebag.features.store import refuse_non_finite
+from slidebag.features.encoder import TileEncoder
+from slidebag.features.hdf5 import refuse_non_finite
 from slidebag.features.tiles import TileReader
 
 CALIBRATION_SHARE, CALIBRATION_TILES = 0.01, (8, 64)  # of a slide's tiles; at least and at most
@@ -18,7 +18,7 @@ Forward = Callable[[Tensor], Tensor]
 
 
 @torch.inference_mode()
-def engine_for(reader: TileReader, encoder: Encoder) -> Callable[[np.ndarray, Tensor], np.ndarray]:
+def engine_for(reader: TileReader, encoder: TileEncoder) -> Callable[[np.ndarray, Tensor], np.ndarray]:
     """A function from one of the reader's batches to its (B, D) features."""
     compiled = _in_int8(reader, encoder) if encoder.precision == "int8" else _in_fp32(reader, encoder)
 
@@ -33,13 +33,13 @@ def engine_for(reader: TileReader, encoder: Encoder) -> Callable[[np.ndarray, Te
     return encode
 
 
-def _transformed(reader: TileReader, encoder: Encoder, indices: np.ndarray, tiles: Tensor) -> Iterator[Tensor]:
+def _transformed(reader: TileReader, encoder: TileEncoder, indices: np.ndarray, tiles: Tensor) -> Iterator[Tensor]:
     step = encoder.batch_size(reader.grid.size)
     for start in range(0, len(indices), step):
         yield reader.transform(indices[start : start + step], tiles[start : start + step])
 
 
-def _in_fp32(reader: TileReader, encoder: Encoder) -> Forward | None:
+def _in_fp32(reader: TileReader, encoder: TileEncoder) -> Forward | None:
     """Compiled once for all slides. None leaves the work to torch."""
     size = reader.grid.size
     if size not in encoder.compiled and encoder.device.type == "cpu" and not encoder.compiling_obstacle():
@@ -50,7 +50,7 @@ def _in_fp32(reader: TileReader, encoder: Encoder) -> Forward | None:
     return encoder.compiled.get(size)
 
 
-def _in_int8(reader: TileReader, encoder: Encoder) -> Forward | None:
+def _in_int8(reader: TileReader, encoder: TileEncoder) -> Forward | None:
     """Calibrated for each slide anew, so that no other slide affects its features."""
     count = np.clip(round(CALIBRATION_SHARE * len(reader.grid.coords)), *CALIBRATION_TILES)
     if not (sample := _sample(reader, encoder, count)):
@@ -64,12 +64,12 @@ def _in_int8(reader: TileReader, encoder: Encoder) -> Forward | None:
     return compiled
 
 
-def _sample(reader: TileReader, encoder: Encoder, count: int) -> list[Tensor]:
+def _sample(reader: TileReader, encoder: TileEncoder, count: int) -> list[Tensor]:
     """Empty if none of those tiles can be decoded."""
     return [part for each in reader.batches(reader.spread(count), 1) for part in _transformed(reader, encoder, *each)]
 
 
-def _trial(reader: TileReader, encoder: Encoder, sample: list[Tensor]) -> tuple[Forward, Tensor, Tensor]:
+def _trial(reader: TileReader, encoder: TileEncoder, sample: list[Tensor]) -> tuple[Forward, Tensor, Tensor]:
     """The encoder in OpenVINO, its features of the sample, and torch's."""
     from slidebag.features.compiled import Compiled, calibrate
 

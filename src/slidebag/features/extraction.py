@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from slidebag.errors import SlidebagError
-from slidebag.features import store
-from slidebag.features.encoder import Encoder
+from slidebag.features import hdf5
+from slidebag.features.encoder import TileEncoder
 from slidebag.features.engines import engine_for
 from slidebag.features.tiles import TileReader
 from slidebag.files import content_hash
@@ -18,7 +18,7 @@ from slidebag.progress import Advance
 MOST_DROPPED = 0.05
 
 
-def encode_batches(reader: TileReader, encoder: Encoder) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def encode_batches(reader: TileReader, encoder: TileEncoder) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Indices into the reader's grid, with their (B, D) features."""
     grid, threads = reader.grid, torch.get_num_threads()
     workers = threads if encoder.device.type == "cuda" else 1  # one reader outruns many cores' worth of encoding
@@ -33,7 +33,7 @@ def encode_batches(reader: TileReader, encoder: Encoder) -> Iterator[tuple[np.nd
         )
 
 
-def extract(reader: TileReader, encoder: Encoder, target: Path, key: str, advance: Advance) -> int:
+def extract(reader: TileReader, encoder: TileEncoder, target: Path, key: str, advance: Advance) -> int:
     """Write the slide's feature file, and return how many tiles were dropped.
 
     Rows go to disk as they come, a patch of the slide at a time, so memory does not grow with the slide.
@@ -46,9 +46,9 @@ def extract(reader: TileReader, encoder: Encoder, target: Path, key: str, advanc
         "encoder": encoder.about["name"],
         "weights_sha256": encoder.about["sha256"],
         "precision": encoder.number_format,
-        "stain": reader.spec.stain or "none",
+        "stain": str(reader.spec.stain or "none"),
     }
-    with store.writing(target, about) as file:
+    with hdf5.writing(target, about) as file:
         rows = 0
         for indices, features in encode_batches(reader, encoder):
             if not rows:
@@ -62,7 +62,7 @@ def extract(reader: TileReader, encoder: Encoder, target: Path, key: str, advanc
             done.append(indices)
             advance(rows, total)
         coords = reader.grid.coords[np.concatenate(done)]
-        store.put_grid(file, replace(reader.grid, coords=coords))
+        hdf5.put_grid(file, replace(reader.grid, coords=coords))
         file.attrs["origin"] = content_hash({encoder.about["sha256"]: coords})[:16]
         file.attrs["dropped_tiles"] = total - rows
     return total - rows

@@ -2,12 +2,13 @@
 
 import pickle
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from slidebag.errors import SlidebagError
-from slidebag.features import store
+from slidebag.features import hdf5
 
 DATASETS = ("features", "feats", "patch_embeddings")
 
@@ -15,7 +16,7 @@ DATASETS = ("features", "feats", "patch_embeddings")
 def import_features(source: Path, target: Path) -> None:
     """Copy a checked float32 bag into the store. Training needs no coordinates, so they stay behind."""
     features = read_foreign(source)
-    with store.writing(target, {"encoder": "imported", "slide": source.name}) as file:
+    with hdf5.writing(target, {"encoder": "imported", "slide": source.name}) as file:
         file["features"] = features
 
 
@@ -30,11 +31,22 @@ def read_foreign(path: Path) -> np.ndarray:
     except (OSError, ValueError, RuntimeError, EOFError, TypeError, KeyError, IndexError) as error:
         cause = str(error).partition("\n")[0] or "it is empty"
         raise SlidebagError(f"{path} cannot be read as features ({cause}). Extract them again.") from error
+    return checked_features(features, path)
+
+
+def checked_features(given: Any, source: object) -> np.ndarray:
+    """(N, D) float32, from an array or a tensor."""
+    try:
+        features = np.ascontiguousarray(given.detach().cpu().float() if hasattr(given, "detach") else given, np.float32)
+    except (TypeError, ValueError) as error:
+        raise SlidebagError(f"{source} does not hold numbers ({error}). Give tiles by features.") from error
     if features.ndim == 3 and len(features) == 1:
         features = features[0]
     if features.ndim != 2 or not features.size:
-        raise SlidebagError(f"{path} has the shape {features.shape}, not tiles by features. Give tile-level features.")
-    store.refuse_non_finite(features, path, "Extract them again.")
+        raise SlidebagError(
+            f"{source} has the shape {features.shape}, not tiles by features. Give tile-level features."
+        )
+    hdf5.refuse_non_finite(features, source, "Extract them again.")
     return features
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from slidebag.concurrency import read_ahead
-from slidebag.features.augmentation import DRAWS, mocov2_augment
-from slidebag.features.corruption import Corrupter
-from slidebag.features.stain import StainMap, fit_stain
-from slidebag.plan.specs import Features
 from slidebag.slides.grid import Grid
 from slidebag.slides.slide import Slide
+from slidebag.store.specs import Features
+from slidebag.transforms.augmentations.batched import UNIFORMS
+from slidebag.transforms.base import AUGMENTATIONS, STAINS
+from slidebag.transforms.corruptions.chain import CorruptionChain
 
 BATCH_PIXELS = 64 * 256 * 256
 # A bag's rows come a square of this many tile pixels at a time. TransMIL and DTFD-MIL depend on that order, so it is
@@ -31,8 +31,9 @@ class TileReader:
         self.slide, self.grid, self.spec, self.device = slide, grid, spec, device
         self.seed = zlib.crc32(identity.encode())
         self.scale = slide.scale(spec.tiling.mpp, spec.tiling.size, spec.tiling.tolerance)
-        self.corrupter = spec.corruption and Corrupter(spec.corruption)
-        self.stain = self._fit_stain(spec.stain) if spec.stain else None
+        self.corruptions = spec.corruption and CorruptionChain(spec.corruption)
+        self.augmentation = spec.augment and AUGMENTATIONS.chosen(spec.augment)
+        self.stain = STAINS.chosen(spec.stain).fit(self._sample_pixels()) if spec.stain else None
 
     def batches(self, indices: np.ndarray, workers: int) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Indices into the grid, with their (B, 3, H, W) uint8 tiles on the device, corrupted if the spec says so.
@@ -42,15 +43,15 @@ class TileReader:
         for found, tiles in read_ahead(self._read, self._neighbourhoods(indices), workers):
             if len(found):
                 images = tiles.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
-                yield found, self.corrupter.on_device(images, self._seeds(found)) if self.corrupter else images
+                yield found, self.corruptions.on_device(images, self._seeds(found)) if self.corruptions else images
 
     def transform(self, indices: np.ndarray, images: Tensor) -> Tensor:
         """Stain normalisation, then augmentation. Images stay in whole grey levels, as a saved tile's would."""
         if self.stain:
             images = self.stain(images).round_()
-        if self.spec.augment:
-            draws = [np.random.default_rng(seed).random(DRAWS, np.float32) for seed in self._seeds(indices)]
-            images = mocov2_augment(images, torch.from_numpy(np.stack(draws)).to(self.device)).round_()
+        if self.augmentation:
+            uniforms = [np.random.default_rng(seed).random(UNIFORMS, np.float32) for seed in self._seeds(indices)]
+            images = self.augmentation.apply(images, torch.from_numpy(np.stack(uniforms)).to(self.device)).round_()
         return images
 
     def spread(self, count: int) -> np.ndarray:
@@ -70,16 +71,16 @@ class TileReader:
         pixels, intact = self.slide.read(self.grid.coords[indices], self.scale)
         if not intact.all():
             indices, pixels = indices[intact], pixels[intact]
-        tiles = torch.from_numpy(self.corrupter.on_host(pixels, self._seeds(indices)) if self.corrupter else pixels)
+        tiles = torch.from_numpy(self.corruptions.on_host(pixels, self._seeds(indices)) if self.corruptions else pixels)
         return indices, tiles.pin_memory() if self.device.type == "cuda" else tiles
 
     def _seeds(self, indices: np.ndarray) -> list[list[int]]:
         return [[self.seed, x, y] for x, y in self.grid.coords[indices].tolist()]
 
-    def _fit_stain(self, method: str) -> StainMap:
+    def _sample_pixels(self) -> np.ndarray:
         chosen = self.spread(STAIN_TILES)
         step = max(1, isqrt(len(chosen) * self.grid.size**2 // STAIN_PIXELS))
         samples = [
             tiles[:, :, ::step, ::step].permute(0, 2, 3, 1).reshape(-1, 3).cpu() for _, tiles in self.batches(chosen, 1)
         ]
-        return fit_stain(method, torch.cat(samples).numpy() if samples else np.empty((0, 3), np.uint8))
+        return torch.cat(samples).numpy() if samples else np.empty((0, 3), np.uint8)

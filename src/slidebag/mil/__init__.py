@@ -1,1 +1,1 @@
-"""Aggregators, their one contract and their one training loop. Knows bags of features, and nothing of slides."""
+"""The contract of an aggregator's network, and the one training loop. Knows bags, and nothing of slides."""

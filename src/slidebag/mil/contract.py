@@ -1,30 +1,50 @@
-"""What every aggregator takes and returns. N tiles, D features, C classes."""
+"""What every aggregator's network takes and returns. N tiles, D features, C outputs: one for each class."""
 
 from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
-
-from slidebag.plan.specs import Head
 
 
 @dataclass
-class Output:
+class Aggregate:
     logits: Tensor  # (C,)
-    embedding: Tensor  # (R, W): the bag feature; R is 1, but C for DSMIL
-    scores: Tensor  # (N,) attention, or (C, N) where a tile's score depends on the class; training may leave it empty
+    embedding: Tensor  # (R, W): the bag feature, which the classifier takes; R is usually 1
+    scores: Tensor  # (C, N): each tile's score for each class, or (N,) if one serves all; training may leave it empty
     losses: dict[str, Tensor] = field(default_factory=dict)  # added to the bag loss, already weighted
     gate: Tensor | None = None  # (N,): stage 1's keep logits
 
+    def __post_init__(self) -> None:
+        if self.scores.ndim == 1:
+            self.scores = self.scores.expand(self.logits.numel(), -1)
+
+
+class Objective:
+    """A target's loss and link."""
+
+    def loss(self, logits: Tensor, label: Tensor) -> Tensor:
+        """The mean loss of (C,) or (M, C) logits against one label."""
+        raise NotImplementedError
+
+    def link(self, logits: Tensor) -> Tensor:
+        """(C,) logits -> the prediction."""
+        raise NotImplementedError
+
+    def mean(self, logits: Tensor) -> Tensor:
+        """(M, C) logits -> the (C,) logits of their mean prediction."""
+        raise NotImplementedError
+
+    def lean(self, logits: Tensor) -> Tensor:
+        """(M, C) logits -> (M,): how far each leans to the last output."""
+        raise NotImplementedError
+
 
 class BagModel(nn.Module):
-    """All that the training loop sees. `label` is given only in training, for the extra loss terms."""
+    """All that the training loop sees: `forward(bag, label=None)` gives an Aggregate.
 
-    aggregator: "Aggregator"
+    `label` is given only in training, for extra loss terms. An aggregator that asks for them also gets `coords`.
+    """
 
-    def forward(self, bag: Tensor, label: Tensor | None = None) -> Output:
-        raise NotImplementedError
+    aggregator: "Network"
 
     def parameter_groups(self) -> list[dict]:
         return [{"params": list(self.parameters())}]
@@ -33,47 +53,30 @@ class BagModel(nn.Module):
 class Classifier(nn.Module):
     """(R, W) bag embedding -> (C,) logits. IBMIL replaces this module and nothing else."""
 
-    def __init__(self, rows: int, width: int, classes: int) -> None:
+    def __init__(self, width: int, outputs: int, rows: int = 1) -> None:
         super().__init__()
-        self.rows, self.width = rows, width
-        self.linear = nn.Linear(rows * width, classes)
+        self.width, self.outputs, self.rows = width, outputs, rows
+        self.linear = nn.Linear(rows * width, outputs)
 
     def forward(self, embedding: Tensor) -> Tensor:
         return self.linear(embedding.flatten())
 
 
-class Aggregator(BagModel):
-    """(N, D) bag -> Output, for any N >= 1, and repeatably in evaluation mode."""
+class Network(BagModel):
+    """(N, D) bag -> Aggregate, for any N >= 1, and repeatably in evaluation mode."""
 
     classifier: Classifier
-    bag_weight = 1.0  # of the bag loss, beside `Output.losses`
-
-    def __init__(self, head: Head, classes: int) -> None:
-        super().__init__()
-        self.head, self.classes = head, classes
+    objective: Objective  # set once it is built, as is the next
+    needs_coords: bool
+    bag_weight = 1.0  # of the bag loss, beside `Aggregate.losses`
+    dictionary_dropout = 0.0  # on the keys of IBMIL's intervention
 
     @property
-    def aggregator(self) -> "Aggregator":  # type: ignore[override]
+    def aggregator(self) -> "Network":  # type: ignore[override]
         return self
 
-    def criterion(self, logits: Tensor, label: Tensor) -> Tensor:
-        """The mean loss of (C,) or (M, C) logits against one label."""
-        logits = logits.reshape(-1, self.classes)
-        if self.head.loss == "ce":
-            return F.cross_entropy(logits, label.expand(len(logits)))
-        target = (torch.arange(self.classes, device=logits.device) == label).to(logits.dtype)
-        return F.binary_cross_entropy_with_logits(logits, target.expand_as(logits))
-
-    def probabilities(self, logits: Tensor) -> Tensor:
-        """Sums to 1: independent sigmoids are divided by their sum. In float64, so confident slides do not tie."""
-        logits = logits.double()
-        return (logits if self.head.loss == "ce" else F.logsigmoid(logits)).softmax(-1)
+    def loss(self, aggregate: Aggregate, label: Tensor) -> Tensor:
+        return sum(aggregate.losses.values(), self.bag_weight * self.objective.loss(aggregate.logits, label))
 
     def clip_gradients(self) -> None:
         """Called between the backward pass and the optimiser's step."""
-
-
-def required(size: int | None) -> int:
-    """A size that this aggregator's recipe always sets."""
-    assert size is not None
-    return size

@@ -1,14 +1,21 @@
 """The papers' optimisers and learning-rate schedules."""
 
-from math import cos, pi
+from collections.abc import Callable
+from math import ceil
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler, MultiStepLR
 
-from slidebag.plan.specs import Training
+from slidebag.store.specs import Training
 
-COSINE_FLOOR = 0.05  # 5e-6 of IBMIL's 1e-4
+SCHEDULES: dict[str, Callable[[Optimizer, int], LRScheduler]] = {
+    "constant": lambda optimizer, epochs: MultiStepLR(optimizer, []),
+    "cosine": lambda optimizer, epochs: CosineAnnealingLR(optimizer, epochs, eta_min=0.05),  # 5e-6 of IBMIL's 1e-4
+    "halfway": lambda optimizer, epochs: MultiStepLR(optimizer, [ceil(epochs / 2)], 0.2),
+    "steps": lambda optimizer, epochs: MultiStepLR(optimizer, [15, 25], 0.1),
+}
 
 
 def build_optimizer(groups: list[dict], training: Training) -> Optimizer:
@@ -33,14 +40,12 @@ def _look_ahead(optimizer: Optimizer, every: int = 6, share: float = 0.5) -> Non
             fast.copy_(state["slow"].lerp_(fast, share))
 
 
-def lr_factor(training: Training, epoch: int) -> float:
-    """The multiple of the base learning rate in a zero-based epoch."""
-    progress = epoch / training.epochs
-    match training.schedule:
-        case "cosine":
-            return COSINE_FLOOR + (1 - COSINE_FLOOR) * (1 + cos(pi * progress)) / 2
-        case "halfway":
-            return 0.2 if progress >= 0.5 else 1.0
-        case "steps":
-            return 0.1 ** ((epoch >= 15) + (epoch >= 25))
-    return 1.0
+def lr_factors(training: Training) -> list[float]:
+    """The multiple of the base learning rate in each epoch. As a list, it fits every group and a resumed run."""
+    unit = torch.optim.SGD([torch.zeros(1)], lr=1.0)
+    scheduler, factors = SCHEDULES[training.schedule](unit, training.epochs), []
+    for _ in range(training.epochs):
+        factors.append(unit.param_groups[0]["lr"])
+        unit.step()
+        scheduler.step()
+    return factors

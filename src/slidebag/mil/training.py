@@ -1,25 +1,25 @@
-"""The one training loop: a slide per step, and the checkpoint with the lowest validation loss."""
+"""The one training loop: a bag per step, and the checkpoint with the lowest validation loss."""
 
 import io
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf, isfinite
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from slidebag.files import write_bytes
 from slidebag.mil.bags import Bags
-from slidebag.mil.contract import BagModel, Output
-from slidebag.mil.optimizers import build_optimizer, lr_factor
-from slidebag.plan.specs import Training
+from slidebag.mil.contract import Aggregate, BagModel
+from slidebag.mil.optimizers import build_optimizer, lr_factors
+from slidebag.store.specs import Training
 
 log = logging.getLogger(__name__)
 
-Labelled = Sequence[tuple[Path, int]]
+Labelled = Sequence[tuple[Hashable, int]]  # the names of bags, with their labels
 EARLIEST_STOP = 0.7  # of the epochs: the VIB paper's patience counts only past epoch 20 of 30
 
 
@@ -31,15 +31,17 @@ class History:
     diverged: bool = False
 
 
-def learned(model: nn.Module) -> dict[str, Tensor]:
-    """A copy of the parameters that training changes."""
-    return {name: value.detach().cpu().clone() for name, value in model.named_parameters() if value.requires_grad}
+def learned(model: BagModel) -> dict[str, Tensor]:
+    """A copy of what training can change: trainable parameters, and the aggregator's buffers too."""
+    own = "" if model is model.aggregator else "aggregator."
+    state = model.state_dict(keep_vars=True).items()
+    return {name: value.detach().cpu().clone() for name, value in state if value.requires_grad or name.startswith(own)}
 
 
-def restore(model: nn.Module, state: dict[str, Tensor]) -> None:
-    """Load what `learned` returned. It must cover exactly the trainable parameters."""
-    frozen = {name for name, value in model.state_dict(keep_vars=True).items() if not value.requires_grad}
-    model.load_state_dict({name: value for name, value in model.state_dict().items() if name in frozen} | state)
+def restore(model: BagModel, state: dict[str, Tensor]) -> None:
+    """Load what `learned` returned. It must cover exactly that."""
+    changing = learned(model).keys()
+    model.load_state_dict({name: value for name, value in model.state_dict().items() if name not in changing} | state)
 
 
 def fit(
@@ -56,7 +58,7 @@ def fit(
     Each epoch's randomness depends only on the seed and the epoch's number, so a resumed run equals an unbroken one.
     """
     optimizer = build_optimizer(model.parameter_groups(), training)
-    history, best = History(), learned(model)
+    history, best, factors = History(), learned(model), lr_factors(training)
     if resume and resume.exists():
         saved = torch.load(resume, map_location="cpu", weights_only=True)
         restore(model, saved["model"])
@@ -67,7 +69,7 @@ def fit(
         rng = np.random.default_rng([seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)))
         for group in optimizer.param_groups:
-            group["lr"] = group["base_lr"] * lr_factor(training, epoch)
+            group["lr"] = group["base_lr"] * factors[epoch]
         train_loss = train_epoch(model, optimizer, bags, _epoch_order(train, training.balanced, rng))
         val_loss = _validation_loss(model, bags, val) if isfinite(train_loss) else inf
         log.info("epoch %d: training loss %.4f, validation loss %.4f", epoch + 1, train_loss, val_loss)
@@ -92,9 +94,8 @@ def train_epoch(model: BagModel, optimizer: torch.optim.Optimizer, bags: Bags, s
     aggregator = model.aggregator
     labels = _labels(model, slides)
     total = torch.zeros((), device=labels.device)
-    for bag, label in zip(bags.stream(path for path, _ in slides), labels, strict=True):
-        output = model(bag, label)
-        loss = sum(output.losses.values(), aggregator.bag_weight * aggregator.criterion(output.logits, label))
+    for bag, label in zip(bags.stream(name for name, _ in slides), labels, strict=True):
+        loss = aggregator.loss(bag.through(model, label), label)
         loss.backward()
         aggregator.clip_gradients()
         optimizer.step()
@@ -104,15 +105,15 @@ def train_epoch(model: BagModel, optimizer: torch.optim.Optimizer, bags: Bags, s
 
 
 @torch.no_grad()
-def evaluate(model: BagModel, bags: Bags, paths: Sequence[Path]) -> Iterator[Output]:
+def evaluate(model: BagModel, bags: Bags, names: Iterable[Hashable]) -> Iterator[Aggregate]:
     model.eval()
-    for bag in bags.stream(paths):
-        yield model(bag)
+    for bag in bags.stream(names):
+        yield bag.through(model)
 
 
 def _validation_loss(model: BagModel, bags: Bags, val: Labelled) -> float:
-    outputs = zip(evaluate(model, bags, [path for path, _ in val]), _labels(model, val), strict=True)
-    return torch.stack([model.aggregator.criterion(output.logits, label) for output, label in outputs]).mean().item()
+    pairs = zip(evaluate(model, bags, (name for name, _ in val)), _labels(model, val), strict=True)
+    return torch.stack([model.aggregator.objective.loss(found.logits, label) for found, label in pairs]).mean().item()
 
 
 def _labels(model: BagModel, slides: Labelled) -> Tensor:
@@ -120,7 +121,7 @@ def _labels(model: BagModel, slides: Labelled) -> Tensor:
 
 
 def _epoch_order(slides: Labelled, balanced: bool, rng: np.random.Generator) -> Labelled:
-    """Every slide once, or as many draws with replacement in which every class is equally likely."""
+    """Every slide once, or as many sampled with replacement in which every class is equally likely."""
     if not balanced:
         return [slides[index] for index in rng.permutation(len(slides))]
     labels = np.array([label for _, label in slides])

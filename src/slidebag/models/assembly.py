@@ -7,19 +7,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from slidebag.devices import spare_bytes
+from slidebag.aggregators.base import AGGREGATORS, Aggregator
+from slidebag.errors import SlidebagError
+from slidebag.features.weights import Arrays, load_weights
 from slidebag.files import load_about, load_arrays, save_arrays
-from slidebag.ibmil.intervention import intervene
-from slidebag.mil.contract import BagModel
-from slidebag.mil.registry import build_aggregator
+from slidebag.methods.base import method_of
+from slidebag.methods.vib.gate import Gated
+from slidebag.mil.contract import BagModel, Network
 from slidebag.mil.training import History, learned, restore
-from slidebag.plan.specs import Features, Run
-from slidebag.vib.gate import Gated
+from slidebag.store.specs import Choice, Features, Run
+from slidebag.targets.base import TARGETS
 
 if TYPE_CHECKING:
-    from slidebag.features.encoder import Encoder
+    from slidebag.features.encoder import TileEncoder
 
-CPU_ACTIVATION_BYTES = 1300 << 20
+
+def build_network(aggregator: Aggregator, features: int, target: Choice) -> Network:
+    network = aggregator.build(features, target.options["outputs"])
+    if not isinstance(network, Network):
+        raise SlidebagError(f"The aggregator '{aggregator.name}' must build a subclass of slidebag.Network.")
+    network.objective = TARGETS[target.name].objective(target.options["loss"])
+    network.needs_coords = aggregator.needs_coords
+    return network
 
 
 @dataclass(frozen=True)
@@ -32,29 +41,23 @@ class Assembler:
     def locate(self, path: Path) -> Path:
         return self.exported[path] if self.exported else path
 
-    def encoder(self, features: Features) -> "Encoder":
-        """Not yet optimised, so that blocks can still be unfrozen."""
-        from slidebag.features.encoder import Encoder  # timm takes seconds to import, and most jobs do without it
-
-        assert features.weights and features.precision
+    def encoder_weights(self, features: Features) -> tuple[Arrays, dict[str, Any]]:
+        assert features.weights
         tuned = load_arrays(self.locate(features.tuned.path), "model.encoder.network.") if features.tuned else None
-        return Encoder.load(self.locate(features.weights.path), features.precision, tuned)
+        return load_weights(self.locate(features.weights.path), tuned)
+
+    def encoder(self, features: Features) -> "TileEncoder":
+        """Not yet optimised, so that blocks can still be unfrozen."""
+        from slidebag.features.encoder import TileEncoder  # timm takes seconds to import, and most jobs do without it
+
+        assert features.precision
+        return TileEncoder(*self.encoder_weights(features), features.precision)
 
     def fresh(self, run: Run, width: int) -> BagModel:
         """The untrained model. Runs with one seed start from the same aggregator, which pairs them in comparisons."""
         torch.manual_seed(run.seed)
-        aggregator = build_aggregator(run.head, width, run.classes)
-        if run.dictionary:
-            intervene(aggregator, torch.from_numpy(load_arrays(self.locate(run.dictionary.path))["entries"]))
-        aggregator.to(self.device)
-        if run.gate:
-            return Gated(aggregator, width, run.gate).to(self.device)
-        if run.tuning:
-            from slidebag.vib.end_to_end import EndToEnd
-
-            encoder = self.encoder(run.features).unfreeze(run.tuning.trainable_blocks).optimized(self.device)
-            return EndToEnd(encoder, aggregator, run.tuning.backbone_lr, activation_budget(self.device))
-        return aggregator
+        network = build_network(AGGREGATORS.chosen(run.aggregator), width, run.target)
+        return method_of(run).assemble(run, network, width, self).to(self.device)
 
     def trained(self, run: Run) -> BagModel:
         path = self.locate(run.path)
@@ -66,10 +69,6 @@ class Assembler:
         """The stage-1 model that chooses a stage-2 run's tiles."""
         model = self.trained(run.tuning.selector) if run.tuning and run.tuning.selector else None
         return model if isinstance(model, Gated) else None
-
-
-def activation_budget(device: torch.device) -> int:
-    return spare_bytes(device) if device.type == "cuda" else min(spare_bytes(device), CPU_ACTIVATION_BYTES)
 
 
 def save_run(run: Run, model: BagModel, history: History, embeddings: np.ndarray | None, **about: Any) -> None:

@@ -9,12 +9,15 @@ import numpy as np
 from slidebag.errors import SlidebagError
 from slidebag.evaluation.thresholds import fitted_threshold
 from slidebag.files import check_format, load_about, load_arrays, read_json, save_arrays, verify_arrays, write_json
+from slidebag.graph.outputs import ModelDescription, ModelTask
 from slidebag.models.recognition import training_marks
-from slidebag.plan.fingerprints import fingerprint
-from slidebag.plan.specs import Run, digest
-from slidebag.plan.tasks import ModelDescription, ModelOrder
+from slidebag.models.upgrade import upgraded
+from slidebag.records import digest
+from slidebag.store.fingerprints import fingerprint
+from slidebag.store.specs import Run
+from slidebag.targets.base import TARGETS
 
-FORMAT = 2
+FORMAT = 3
 INDEX = "model.json"
 REMEDY = "Copy the model's folder again, or delete it and let the workflow export it anew."
 
@@ -32,15 +35,16 @@ def parts(runs: list[Run]) -> list[tuple[str, Path]]:
     for run in runs:
         selector, features = run.tuning and run.tuning.selector, run.features
         wanted = {"encoder": features.weights, "tuned": features.tuned, "gate": selector, "dictionary": run.dictionary}
-        found += [(kind, spec.path) for kind, spec in (wanted | {"head": run}).items() if spec]
+        found += [(kind, spec.path) for kind, spec in (wanted | {"aggregator": run}).items() if spec]
     return list(dict.fromkeys(found))
 
 
-def export_model(order: ModelOrder, folder: Path) -> None:
+def export_model(task: ModelTask, folder: Path) -> None:
     """Runs that diverged are left out. If all did, the folder says so, and fails only whoever loads it."""
-    runs = [run for run in order.model.runs if not load_about(run.path)["diverged"]]
-    validation = dict(zip((run.path for run in order.model.runs), order.validation, strict=False))
-    thresholds = {run.path: fitted_threshold(validation[run.path], run.split) for run in runs if validation}
+    runs = [run for run in task.model.runs if not load_about(run.path)["diverged"]]
+    validation = dict(zip((run.path for run in task.model.runs), task.validation, strict=False))
+    target = TARGETS.chosen(task.model.target)
+    thresholds = {run.path: fitted_threshold(target, validation[run.path], run.split) for run in runs if validation}
     names = []
     for number, (kind, source) in enumerate(parts(runs)):
         verify_arrays(source)
@@ -54,8 +58,8 @@ def export_model(order: ModelOrder, folder: Path) -> None:
         "format": FORMAT,
         "files": names,
         "checksums": [fingerprint(folder / name, whole=True) for name in names],
-        "diverged": len(order.model.runs) - len(runs),
-        "model": order.model.model_copy(update={"runs": runs}).model_dump(mode="json"),
+        "diverged": len(task.model.runs) - len(runs),
+        "model": task.model.model_copy(update={"runs": runs}).model_dump(mode="json"),
         "trained_on": training_marks(runs),
     }
     write_json(folder / INDEX, index | {"checksum": digest(index)})
@@ -72,8 +76,9 @@ def read_model(folder: Path) -> ModelFolder:
         checksum = index.pop("checksum", None)
         if (checksum or index["format"] != 1) and checksum != digest(index):
             raise ValueError("its checksum differs")
-        about = ModelDescription(**index["model"])
-        if any(run.classes != len(set(about.classes)) for run in about.runs):
+        about = ModelDescription(**upgraded(index["model"]))
+        classes = TARGETS[about.target.name](**about.target.options).classes
+        if any(run.target.options["outputs"] != len(set(classes)) for run in about.runs):
             raise ValueError("its classes are not its runs'")
         files = [folder / Path(name).name for name in index["files"]]
         standing_in = dict(zip((path for _, path in parts(about.runs)), files, strict=True))

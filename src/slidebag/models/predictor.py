@@ -1,97 +1,167 @@
 """Scoring new slides with an exported model, offline."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from slidebag.errors import SlidebagError, is_explainable
-from slidebag.evaluation.metrics import decide, for_class, importance
-from slidebag.features.extraction import encode_batches
-from slidebag.features.importing import read_foreign
+from slidebag.devices import chosen_device
+from slidebag.errors import SlidebagError, is_explainable, listing
+from slidebag.evaluation.tile_scores import for_class, importance
+from slidebag.features.importing import checked_features, read_foreign
 from slidebag.features.tiles import TileReader
 from slidebag.files import load_about
+from slidebag.methods.vib.selection import read_chosen
+from slidebag.mil.bags import Bag
 from slidebag.models.assembly import Assembler
 from slidebag.models.export import INDEX, REMEDY, read_model
 from slidebag.models.recognition import bag_mark, slide_mark
 from slidebag.models.scoring import Scorer, Verdict
-from slidebag.plan.fingerprints import fingerprint, slide_fingerprint
-from slidebag.slides.grid import Grid, lay_tiles
+from slidebag.models.slide_encoder import EncodedSlide, encoded
+from slidebag.plugins import PluginFiles, blaming_plugins, use_plugins
+from slidebag.slides.grid import Grid, lay_tiles, positions
 from slidebag.slides.slide import Slide, open_slide
-from slidebag.vib.selection import read_chosen
+from slidebag.store.fingerprints import fingerprint, slide_fingerprint
+from slidebag.targets.base import TARGETS
+
+SlidePath = str | PathLike[str]
 
 
 @dataclass(frozen=True)
 class SlidePrediction:
+    """For one bag. With several slides, their tiles follow each other."""
+
     label: str
     probabilities: dict[str, float]  # the mean over the model's runs
     by_run: np.ndarray  # (runs, classes)
-    scores: np.ndarray  # (N,) each tile's importance: its rank within the slide from 0 to 1, averaged over runs
-    grid: Grid | None  # the tiles' `coords` and level-0 `footprint`; None for a model of imported features
+    embeddings: np.ndarray  # (runs, W): what each run's classifier sees. Every run has a space of its own
+    scores: np.ndarray  # (N,) each tile's importance: its rank within the bag from 0 to 1, averaged over runs
+    scores_by_class: dict[str, np.ndarray]  # the same for each class, where the aggregator tells them apart
+    grids: list[Grid]  # each slide's tile `coords` and level-0 `footprint`; none for bare features
     dropped_tiles: int = 0
     training_slide: bool | None = None  # whether the model trained or validated on it; None if it cannot tell
+
+    @property
+    def grid(self) -> Grid | None:
+        return self.grids[0] if len(self.grids) == 1 else None
 
 
 class Model:
     """The ensemble of an experiment's seeds and folds."""
 
-    def __init__(self, folder: Path, device: torch.device) -> None:
+    def __init__(self, folder: Path, device: torch.device, plugins: PluginFiles = ()) -> None:
         stored = read_model(folder)
-        self.about, self._trained_on = stored.about, stored.trained_on
-        self.classes, self.tiling = self.about.classes, self.about.runs[0].features.tiling
+        self.about, self._trained_on, self._device = stored.about, stored.trained_on, device
+        self.target, self.tiling = TARGETS.chosen(self.about.target), self.about.runs[0].features.tiling
+        self.classes = list(self.target.classes)
         self.name = f"{self.about.experiment}-{fingerprint(folder / INDEX)[:8]}"
+        use_plugins(plugins)
         try:
-            self._assemble(stored.files, device)
+            with blaming_plugins():
+                self._assemble(stored.files)
+        except SlidebagError as error:
+            raise SlidebagError(f"{folder / INDEX}: {error}") from error
         except (RuntimeError, ValueError, KeyError, TypeError, AssertionError, ZeroDivisionError) as error:
             if is_explainable(error) or self._trained_on is not None:  # a folder with checksums is as it was exported
                 raise
             raise SlidebagError(f"{folder / INDEX} does not describe the weights beside it. {REMEDY}") from error
 
-    def _assemble(self, files: dict[Path, Path], device: torch.device) -> None:
-        self._assembler = assembler = Assembler(device, files)
+    def _assemble(self, files: dict[Path, Path]) -> None:
+        assembler = Assembler(self._device, files)
         with torch.random.fork_rng(devices=[]):  # building a model seeds torch, which is not the caller's concern
             self._scorers = [Scorer(assembler, run, self.about.top_k) for run in self.about.runs]
             specs = {run.features.key: run.features for run in self.about.runs if self.tiling}
-            self._encoders = {key: (spec, assembler.encoder(spec).optimized(device)) for key, spec in specs.items()}
-        heads = [load_about(files[run.path]) for run in self.about.runs]
-        self._width = heads[0]["width"]
-        thresholded = self.about.decision == "youden" and len(self.classes) == 2
-        self.threshold = float(np.mean([head["threshold"] for head in heads])) if thresholded else None
+            self._encoders = [(spec, assembler.encoder(spec).optimized(self._device)) for spec in specs.values()]
+        runs = [load_about(files[run.path]) for run in self.about.runs]
+        self._width = runs[0]["width"]
+        thresholded = self.target.is_thresholded(self.about.decision)
+        self.threshold = float(np.mean([run["threshold"] for run in runs])) if thresholded else None
 
-    def predict(self, path: str | PathLike[str], mpp: float | None = None) -> SlidePrediction:
-        """`mpp` replaces the µm per pixel that the slide records. A model of imported features takes a file of them."""
+    def predict(self, slides: SlidePath | Sequence[SlidePath], mpp: float | None = None) -> SlidePrediction:
+        """Several slides make one bag. A model of imported features takes files of them in place of slides.
+
+        `mpp` replaces the µm per pixel that the slides record.
+        """
+        paths = [Path(slides)] if isinstance(slides, str | PathLike) else [Path(each) for each in slides]
+        if not paths or len({path.resolve() for path in paths}) < len(paths):
+            raise SlidebagError(f"A bag takes one or more slides, each once, but got [{listing(paths)}].")
         if not self.tiling:
-            features = read_foreign(Path(path))
-            return self._combine(path, self._score_features(Path(path), features), None, bag_mark(features))
-        with open_slide(path, mpp) as slide:
-            laid, key = lay_tiles(slide, self.tiling), slide_fingerprint(slide.path)
-            verdicts, grid = self._score_slide(slide, laid, key)
-        found = self._combine(path, verdicts, grid, slide_mark(key))
-        return replace(found, dropped_tiles=len(laid.coords) - len(grid.coords))
+            arrays = [self._fitting(read_foreign(path), path) for path in paths]
+            return self._from_features(listing(paths), Bag.of(arrays), list(map(bag_mark, arrays)))
+        with ExitStack() as stack:
+            opened = [stack.enter_context(open_slide(path, mpp)) for path in paths]
+            laid = {slide_fingerprint(slide.path): (slide, lay_tiles(slide, self.tiling)) for slide in opened}
+            if len(laid) < len(paths):
+                raise SlidebagError(f"Some of {listing(paths)} are one slide. Give each once.")
+            return self._from_slides(listing(paths), laid)
 
-    def _score_slide(self, slide: Slide, laid: Grid, key: str) -> tuple[list[Verdict], Grid]:
-        device = self._assembler.device
-        verdicts: dict[Scorer, Verdict] = {}
-        for features_key, (spec, encoder) in self._encoders.items():
-            indices, rows = zip(*encode_batches(TileReader(slide, laid, spec, device, key), encoder), strict=True)
-            bag = torch.from_numpy(np.concatenate(rows)).to(device)
-            grid = replace(laid, coords=laid.coords[np.concatenate(indices)])
-            read = partial(read_chosen, TileReader(slide, grid, spec, device, key))
-            verdicts |= {each: each(key, bag, read) for each in self._scorers if each.run.features.key == features_key}
-        return [verdicts[scorer] for scorer in self._scorers], grid
+    def predict_features(self, features: Any, coords: Any = None) -> SlidePrediction:
+        """From what `load_encoder(...).encode` gives, or from an (N, D) array or tensor of the model's own encoder.
 
-    def _score_features(self, path: Path, features: np.ndarray) -> list[Verdict]:
-        bag = torch.from_numpy(features).to(self._assembler.device)
-        if bag.shape[1] != self._width:
+        `coords` are the array's (N, 2) x and y in tiles, for an aggregator that needs them.
+        """
+        run = self.about.runs[0]
+        if run.tuning or run.features.tuned:
+            raise SlidebagError(f"The model {self.name} has fine-tuned encoders, so it needs slides. Call `predict`.")
+        if isinstance(features, EncodedSlide):
+            self._require_own_encoder(features)
+            found = self._from_features("The slide", self._bag_of([features]), [slide_mark(features.key)])
+            return replace(found, grids=[features.grid], dropped_tiles=features.dropped_tiles)
+        array = self._fitting(checked_features(features, "The array"), "The array")
+        if coords is None and self._scorers[0].model.aggregator.needs_coords:
+            raise SlidebagError(f"The model {self.name} needs `coords`: each tile's x and y, in tiles.")
+        if coords is not None and (coords := checked_features(coords, "`coords`")).shape != (len(array), 2):
+            raise SlidebagError(f"`coords` has the shape {coords.shape}. Give x and y for each of {len(array)} tiles.")
+        bag = Bag.of([array], None if coords is None else [positions(coords, 1)])
+        return self._from_features("The array", bag, [] if self.tiling else [bag_mark(array)])
+
+    def _require_own_encoder(self, slide: EncodedSlide) -> None:
+        """Weights are compared by their content, wherever they came from."""
+        if not self._encoders:
+            raise SlidebagError(f"The model {self.name} was trained on imported features. Give it an array of those.")
+        ((spec, encoder),) = self._encoders
+        assert spec.weights and slide.spec.weights
+        theirs = slide.spec.but(weights=slide.spec.weights.but(checkpoint=spec.weights.checkpoint))
+        if theirs.key != spec.key or slide.weights != encoder.about["sha256"]:
             raise SlidebagError(
-                f"{path} has {bag.shape[1]} features per tile, not the model's {self._width}. Use its encoder."
+                f"These features have another encoder, tiling, stain or precision than the model {self.name}. "
+                "Encode with its settings, or call `predict` on the slide."
             )
-        return [scorer(path.name, bag, np.asarray) for scorer in self._scorers]
 
-    def _combine(self, source: object, verdicts: list[Verdict], grid: Grid | None, mark: str) -> SlidePrediction:
+    def _fitting(self, features: np.ndarray, source: object) -> np.ndarray:
+        if features.shape[1] != self._width:
+            raise SlidebagError(
+                f"{source} has {features.shape[1]} features per tile, not the model's {self._width}. Use its encoder."
+            )
+        return features
+
+    def _bag_of(self, slides: list[EncodedSlide]) -> Bag:
+        coords = [positions(slide.grid.coords, slide.grid.footprint) for slide in slides]
+        return Bag.of([slide.features for slide in slides], coords)
+
+    def _from_features(self, source: str, bag: Bag, marks: list[str]) -> SlidePrediction:
+        bag = bag.to(self._device)
+        return self._combine(source, [scorer(source, bag, np.asarray) for scorer in self._scorers], marks)
+
+    def _from_slides(self, source: str, laid: dict[str, tuple[Slide, Grid]]) -> SlidePrediction:
+        verdicts: dict[Scorer, Verdict] = {}
+        for spec, encoder in self._encoders:
+            slides = [encoded(slide, grid, spec, encoder, key) for key, (slide, grid) in laid.items()]
+            readers = [TileReader(laid[each.key][0], each.grid, spec, self._device, each.key) for each in slides]
+            bag, read = self._bag_of(slides).to(self._device), partial(read_chosen, readers)
+            scorers = [scorer for scorer in self._scorers if scorer.run.features.key == spec.key]
+            verdicts |= {scorer: scorer("+".join(laid), bag, read) for scorer in scorers}
+        found = self._combine(source, [verdicts[scorer] for scorer in self._scorers], list(map(slide_mark, laid)))
+        grids, dropped = [slide.grid for slide in slides], sum(slide.dropped_tiles for slide in slides)
+        return replace(found, grids=grids, dropped_tiles=dropped)
+
+    def _combine(self, source: str, verdicts: list[Verdict], marks: list[str]) -> SlidePrediction:
         by_run = np.stack([verdict.probabilities for verdict in verdicts])
         if not np.isfinite(by_run).all():
             raise SlidebagError(
@@ -99,14 +169,28 @@ class Model:
                 "and copy the model again."
             )
         mean = by_run.mean(axis=0)
-        decided = decide(mean[None], self.threshold)[0]
-        shown = self.about.positive if len(self.classes) == 2 else decided
-        scores = importance([{"attention": for_class(verdict.tiles["attention"], shown)} for verdict in verdicts])
-        probabilities = dict(zip(self.classes, mean.tolist(), strict=True))
-        seen = None if self._trained_on is None else mark in self._trained_on
-        return SlidePrediction(self.classes[decided], probabilities, by_run, scores, grid, training_slide=seen)
+        decided = self.target.decide(mean[None], self.threshold)[0]
+        scores = [
+            importance([{"attention": for_class(verdict.tiles["attention"], number)} for verdict in verdicts])
+            for number in range(len(self.classes))
+        ]
+        return SlidePrediction(
+            label=self.classes[decided],
+            probabilities=dict(zip(self.classes, mean.tolist(), strict=True)),
+            by_run=by_run,
+            embeddings=np.stack([verdict.embedding for verdict in verdicts]),
+            scores=scores[self.target.positive if len(self.classes) == 2 else decided],
+            scores_by_class=dict(zip(self.classes, scores, strict=True)),
+            grids=[],
+            training_slide=not self._trained_on.isdisjoint(marks) if marks and self._trained_on is not None else None,
+        )
 
 
-def load_model(folder: str | PathLike[str], device: str | torch.device | None = None) -> Model:
-    """Open results/models/<experiment>, by default on the GPU if there is one. This runs no code from the files."""
-    return Model(Path(folder), torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")))
+def load_model(
+    folder: str | PathLike[str], device: str | torch.device | None = None, plugins: PluginFiles = ()
+) -> Model:
+    """Open results/models/<experiment>, by default on the GPU if there is one.
+
+    This runs no code that the folder holds or names. If the model needs a plug-in file, supply it in `plugins`.
+    """
+    return Model(Path(folder), chosen_device(device), plugins)

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from slidebag.features.store import read_features
+from slidebag.features.hdf5 import read_features
 from slidebag.files import content_hash
-from slidebag.plan.fingerprints import slide_fingerprint
-from slidebag.plan.locations import location
-from slidebag.plan.specs import Run, digest
-from slidebag.plan.tasks import read_manifest
+from slidebag.records import digest
+from slidebag.store.fingerprints import slide_fingerprint
+from slidebag.store.locations import location
+from slidebag.store.manifests import slides_seen
+from slidebag.store.specs import Run
 
 
 def slide_mark(fingerprint: str) -> str:
@@ -24,11 +25,11 @@ def bag_mark(features: np.ndarray) -> str:
 
 def training_marks(runs: list[Run]) -> list[str]:
     """Of all the slides that these runs trained or validated on."""
-    keys = {key for split in {run.split for run in runs} for part in read_manifest(split).values() for key, _ in part}
+    keys = {key for split in {run.split for run in runs} for key in slides_seen(split)}
     if runs and not runs[0].features.tiling:
         return sorted(bag_mark(read_features(runs[0].features.path(key))) for key in keys)
     return sorted(map(slide_mark, map(_fingerprint, keys)))
 
 
 def _fingerprint(key: str) -> str:
-    return slide_fingerprint(Path(location(key).path)) if location(key).drawn else key.partition("-")[0]
+    return slide_fingerprint(Path(location(key).path)) if location(key).synthetic else key.partition("-")[0]

@@ -1,4 +1,4 @@
-"""A trained run's verdict on one slide."""
+"""A trained run's verdict on one bag."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,15 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from slidebag.methods.vib.gate import Gated
+from slidebag.methods.vib.selection import choose_tiles
+from slidebag.mil.bags import Bag
 from slidebag.models.assembly import Assembler
-from slidebag.plan.specs import Run
-from slidebag.vib.gate import Gated
-from slidebag.vib.selection import choose_tiles
+from slidebag.store.specs import Run
 
 
 @dataclass(frozen=True)
 class Verdict:
     probabilities: np.ndarray  # (C,)
+    embedding: np.ndarray  # (W,)
     tiles: dict[str, np.ndarray]  # `attention`, (N,) or (C, N), and in stages 1 and 2 `gate` and `selected`
 
 
@@ -28,21 +30,28 @@ class Scorer:
         self.selector = self.model if isinstance(self.model, Gated) else assembler.selector(run)
 
     @torch.no_grad()
-    def __call__(self, slide: str, bag: Tensor, read: Callable[[np.ndarray], np.ndarray]) -> Verdict:
-        """`bag` holds the slide's features, and `read` gives the pixels of chosen tiles, which only stage 2 needs."""
-        tiles = {}
+    def __call__(self, name: str, bag: Bag, read: Callable[[np.ndarray], np.ndarray]) -> Verdict:
+        """`bag` holds features, and `read` gives the pixels of chosen tiles, which only stage 2 needs."""
+        tiles, count = {}, len(bag.tiles)
         if self.top_k:
-            chosen = choose_tiles(self.selector, bag, self.top_k, self.run.seed, slide)
-            tiles["selected"] = np.isin(np.arange(len(bag)), chosen)
+            chosen = choose_tiles(self.selector, bag.tiles, self.top_k, self.run.seed, name)
+            tiles["selected"] = np.isin(np.arange(count), chosen)
         if self.selector:
-            tiles["gate"] = self.selector.gate(bag).cpu().numpy()
+            tiles["gate"] = self.selector.gate(bag.tiles).cpu().numpy()
         if self.run.tuning:
-            output = self.model(torch.from_numpy(read(chosen)))
-            tiles["attention"] = np.full((*output.scores.shape[:-1], len(bag)), np.nan, np.float32)
-            tiles["attention"][..., chosen] = output.scores.cpu().numpy()
+            found = bag.only(chosen, read(chosen)).through(self.model)
+            scores = _compact(found.scores)
+            tiles["attention"] = np.full((*scores.shape[:-1], count), np.nan, np.float32)
+            tiles["attention"][..., chosen] = scores
         else:
-            output = self.model(bag)
-            tiles["attention"] = output.scores.cpu().numpy()
-            if self.top_k and len(chosen) < len(bag):
-                output = self.model(bag[torch.from_numpy(chosen)])
-        return Verdict(self.model.aggregator.probabilities(output.logits).cpu().numpy(), tiles)
+            found = bag.through(self.model)
+            tiles["attention"] = _compact(found.scores)
+            if self.top_k and len(chosen) < count:
+                found = bag.only(chosen).through(self.model)
+        probabilities = self.model.aggregator.objective.link(found.logits)
+        return Verdict(probabilities.cpu().numpy(), found.embedding.flatten().cpu().numpy(), tiles)
+
+
+def _compact(scores: Tensor) -> np.ndarray:
+    """One row, if that serves all classes."""
+    return (scores[0] if (scores == scores[0]).all() else scores).float().cpu().numpy()

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from slidebag.plan.tasks import TableOrder
+from slidebag.graph.outputs import TableTask
 
 BY_CENTER = (
     "Each seed's out-of-fold predictions are pooled, and n counts the slides in them; on another cohort, each run is "
@@ -10,9 +10,9 @@ BY_CENTER = (
 )
 
 
-def caption(order: TableOrder, cells: pd.DataFrame) -> str:
-    sentences = ["Mean ± standard deviation over runs.", *_classes(cells), *_intervals(order, cells)]
-    return " ".join([*order.notes, *sentences, "N/A: diverged, or a class is absent."])
+def caption(table: TableTask, cells: pd.DataFrame) -> str:
+    sentences = ["Mean ± standard deviation over runs.", *_classes(cells), *_intervals(table, cells)]
+    return " ".join([*table.notes, *sentences, "N/A: diverged, or a class is absent."])
 
 
 def _classes(cells: pd.DataFrame) -> list[str]:
@@ -24,7 +24,7 @@ def _classes(cells: pd.DataFrame) -> list[str]:
     return sentences
 
 
-def _intervals(order: TableOrder, cells: pd.DataFrame) -> list[str]:
+def _intervals(table: TableTask, cells: pd.DataFrame) -> list[str]:
     sentences = []
     if cells.auc_low.notna().any():
         sentences.append("The 95% interval of AUC covers the choice of test patients, and not of seeds.")
@@ -32,8 +32,8 @@ def _intervals(order: TableOrder, cells: pd.DataFrame) -> list[str]:
         covered = "patients alone, as there is one seed" if seeds == {1} else "patients and seeds"
         exception = ", but patients alone in rows with one seed" if 1 in seeds and len(seeds) > 1 else ""
         sentences.append(f"ΔAUC is the paired gain over the reference; its 95% interval covers {covered}{exception}.")
-    if sentences and any(cell.crossed for cell in order.cells):
+    if sentences and any(cell.crossed for cell in table.cells):
         sentences.append("Where folds train on each other's test slides, intervals are widened for that.")
-    if sentences and not all(cell.crossed for cell in order.cells):
+    if sentences and not all(cell.crossed for cell in table.cells):
         sentences.append("With a fixed test set, no interval covers the choice of training slides.")
     return sentences

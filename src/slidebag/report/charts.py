@@ -7,45 +7,30 @@ from matplotlib.figure import Figure
 
 from slidebag.evaluation.audit import clustered_slides
 from slidebag.evaluation.intervals import resample, summarize
-from slidebag.evaluation.metrics import binary_auc
 from slidebag.evaluation.results import CellResult
-from slidebag.plan.tasks import Cell, TableOrder
+from slidebag.graph.outputs import Cell, TableTask
 from slidebag.report.style import DASHES, MARKERS, colour, panels
 
-FALSE_POSITIVE_RATES = np.linspace(0, 1, 501)
 
-
-def roc_curves(order: TableOrder) -> Figure:
-    """A panel for each block of the table. A curve is the mean over runs and, beyond two classes, over classes."""
-    blocks = _blocks(order)
+def curves(table: TableTask) -> Figure:
+    """A panel for each block of the table, with the target's curve for each of its rows."""
+    blocks = _blocks(table)
     crowded = max(map(len, blocks.values())) > 3  # the legend then stands beside the curves
     figure, axes = panels(len(blocks), 6.5 if crowded else 3.6, 3.6, columns=2 if crowded else 4)
     for ax, (title, cells) in zip(axes, blocks.items(), strict=True):
-        ax.plot([0, 1], [0, 1], color="#BBBBBB", linewidth=0.7)
         for number, cell in enumerate(cells):
-            result, name = CellResult.load(cell), order.describe(cell, without=cell.block)
-            classes = [cell.positive] if len(cell.classes) == 2 else range(len(cell.classes))
-            pairs = [
-                (result.labels[run.slides] == each, run.probabilities[:, each])
-                for run in result.runs
-                for each in classes
-            ]
-            style: dict = {"color": colour(number), "linestyle": DASHES[number % len(DASHES)]}
-            if pairs and all(0 < positive.sum() < len(positive) for positive, _ in pairs):
-                rates = np.mean([_sensitivity(*pair) for pair in pairs], axis=0)
-                auc = np.mean([binary_auc(*pair) for pair in pairs])
-                ax.plot([0, *FALSE_POSITIVE_RATES], [0, *rates], label=f"{name}: {auc:.3f}", **style)
-            else:
-                ax.plot([], [], label=f"{name}: N/A", **style)
-        ax.set(title=title, xlabel="1 − specificity", ylabel="Sensitivity", aspect="equal")
+            result, name = CellResult.load(cell), table.describe(cell, without=cell.block)
+            runs = list(map(result.outcome, result.runs))
+            result.target.plot_curve(ax, runs, name, color=colour(number), linestyle=DASHES[number % len(DASHES)])
+        ax.set(title=title)
         place: dict = {"loc": "center left", "bbox_to_anchor": (1, 0.5)} if crowded else {"loc": "lower right"}
-        ax.legend(title="AUC", title_fontsize=7.5, **place)
+        ax.legend(title=result.target.headings[result.target.metrics[0]], title_fontsize=7.5, **place)
     return figure
 
 
-def bars(order: TableOrder) -> Figure:
+def bars(table: TableTask) -> Figure:
     """Mean AUC with its 95% interval, and a dot for each run."""
-    blocks = _blocks(order)
+    blocks = _blocks(table)
     figure, axes = panels(len(blocks), 5.5, 1 + 0.4 * max(map(len, blocks.values())), columns=2)
     for ax, (title, cells) in zip(axes, blocks.items(), strict=True):
         for number, cell in enumerate(cells):
@@ -55,7 +40,7 @@ def bars(order: TableOrder) -> Figure:
             ax.plot([low, high], [number] * 2, color="black", linewidth=1)
             ax.plot(values.observed[:, 0], [number - 0.17] * len(values.runs), ".", color="black", markersize=3)
             ax.text(0.02, number, "N/A" if np.isnan(auc) else f"{auc:.3f}", va="center")
-        ax.set_yticks(range(len(cells)), [order.describe(cell, without=cell.block) for cell in cells])
+        ax.set_yticks(range(len(cells)), [table.describe(cell, without=cell.block) for cell in cells])
         ax.set(
             title=title,
             xlim=(0, 1.01),
@@ -65,15 +50,15 @@ def bars(order: TableOrder) -> Figure:
     return figure
 
 
-def severity(order: TableOrder) -> Figure:
+def severity(table: TableTask) -> Figure:
     """AUC against severity, a line for each row and corruption. The clean test set is severity 0."""
     lines: dict[tuple[str, tuple[str, ...]], dict[int, Cell]] = defaultdict(dict)
-    clean = {order.describe(cell): cell for cell in order.cells if cell.test_set == "test"}
-    for cell in order.cells:
+    clean = {table.describe(cell): cell for cell in table.cells if cell.test_set == "test"}
+    for cell in table.cells:
         if cell.corruption:
-            lines[order.describe(cell), cell.corruption.names][cell.corruption.severity] = cell
+            lines[table.describe(cell), cell.corruption.names][cell.corruption.severity] = cell
     if not lines:
-        return nothing_to_show(f"Table {order.name} has no corrupted test set.")
+        return nothing_to_show(f"Table {table.name} has no corrupted test set.")
     figure, (ax,) = panels(1, 5, 3.4)
     for number, ((name, corruptions), cells) in enumerate(lines.items()):
         cells = dict(sorted((cells | ({0: clean[name]} if name in clean else {})).items()))
@@ -87,12 +72,12 @@ def severity(order: TableOrder) -> Figure:
     return figure
 
 
-def tsne(order: TableOrder) -> Figure:
+def tsne(table: TableTask) -> Figure:
     """The first run's training bags, coloured by cluster, label and centre, with the dictionary's entries as stars."""
     from sklearn.manifold import TSNE
     from sklearn.preprocessing import normalize
 
-    cell = order.cells[0]
+    cell = table.cells[0]
     result = CellResult.load(cell)
     if not result.runs:
         return nothing_to_show("Every run diverged.")
@@ -103,7 +88,7 @@ def tsne(order: TableOrder) -> Figure:
     points, stars = points[: -len(entries)], points[-len(entries) :]
     groupings = {
         "Cluster": arrays["members"].ravel() + 1,
-        "Label": np.repeat([cell.classes[slide.label] for slide in slides], bags.shape[1]),
+        "Label": np.repeat([result.target.classes[slide.label] for slide in slides], bags.shape[1]),
         "Centre": np.repeat([slide.center for slide in slides], bags.shape[1]),
     }
     groupings = {title: groups for title, groups in groupings.items() if title != "Centre" or len(set(groups)) > 1}
@@ -128,15 +113,11 @@ def nothing_to_show(reason: str) -> Figure:
     return figure
 
 
-def _blocks(order: TableOrder) -> dict[str, list[Cell]]:
+def _blocks(table: TableTask) -> dict[str, list[Cell]]:
     blocks = defaultdict(list)
-    for cell in order.cells:
-        parts = [*map(str, cell.block.values()), *[cell.test_set] * (cell.test_set != "test")]
+    for cell in table.cells:
+        parts = [str(value) for value in cell.block.values()]
+        if cell.test_set != "test":
+            parts.append(cell.test_set)
         blocks[", ".join(parts)].append(cell)
     return blocks
-
-
-def _sensitivity(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    cuts = np.append(np.inf, np.unique(scores)[::-1])
-    false, true = (1 - np.searchsorted(np.sort(scores[side]), cuts) / side.sum() for side in (~positive, positive))
-    return np.interp(FALSE_POSITIVE_RATES + 1e-9, false, true)

@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from slidebag.evaluation.metrics import importance
 from slidebag.evaluation.results import CellResult
+from slidebag.evaluation.tile_scores import importance
 from slidebag.files import load_about
-from slidebag.plan.locations import location
 from slidebag.report.heatmaps import heatmap
 from slidebag.report.style import colour, panels
 from slidebag.slides.overview import read_overview
 from slidebag.slides.slide import open_slide
+from slidebag.store.locations import location
 
 WORST = 3
 PICTURE_SIDE = 400
@@ -32,7 +32,7 @@ class Mistake:
 
 
 def training_and_confusion(result: CellResult) -> Figure:
-    figure, (curves, matrix) = panels(2, 4.2, 3)
+    figure, (curves, errors) = panels(2, 4.2, 3)
     for number, run in enumerate(result.runs):
         history = load_about(run.scored.run)
         epochs, best = range(1, len(history["val_loss"]) + 1), history["best_epoch"]
@@ -43,18 +43,8 @@ def training_and_confusion(result: CellResult) -> Figure:
     curves.set(xlabel="Epoch", ylabel="Loss", title="Training, a line for each run")
     curves.xaxis.set_major_locator(MaxNLocator(integer=True))
     curves.legend()
-    classes = result.cell.classes
-    counts = np.zeros((len(classes),) * 2)
-    for run in result.runs:
-        np.add.at(counts, (result.labels[run.slides], run.decided), 1 / len({each.scored.seed for each in result.runs}))
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
-    matrix.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    for (row, column), count in np.ndenumerate(counts) if len(classes) <= 10 else ():
-        ink = "white" if shares[row, column] > 0.6 else "black"
-        matrix.text(column, row, f"{count:.1f}", ha="center", va="center", color=ink)
-    matrix.set_xticks(range(len(classes)), classes, rotation=30, ha="right")
-    matrix.set_yticks(range(len(classes)), classes)
-    matrix.set(xlabel="Predicted", ylabel="Label", title="Test slides, mean over seeds")
+    seeds = len({run.scored.seed for run in result.runs})
+    result.target.plot_errors(errors, list(map(result.outcome, result.runs)), seeds)
     return figure
 
 
@@ -69,11 +59,12 @@ def worst_mistakes(result: CellResult) -> list[Mistake]:
     tiles: dict[int, list] = defaultdict(list)
     for run in result.runs if result.cell.tiling and worst else []:
         for number, each in result.tiles(run).items():
-            tiles[number] += [each] * (number in worst)
+            if number in worst:
+                tiles[number].append(each)
     return [
         Mistake(
             result.truth[number].id,
-            result.cell.classes[result.labels[number]],
+            result.target.classes[result.labels[number]],
             float(np.mean(right[number])),
             wrong[number],
             len(right[number]),

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from slidebag.plan.specs import Tiling
 from slidebag.slides.grid import Grid
 from slidebag.slides.overview import read_overview
 from slidebag.slides.slide import Slide
+from slidebag.store.specs import Tiling
 
 COLOURMAP = colormaps["viridis"]
 OPACITY = 0.6

@@ -11,21 +11,21 @@ from scipy.special import softmax
 
 from slidebag.evaluation.localization import Outlines
 from slidebag.evaluation.results import CellResult
-from slidebag.plan.locations import location
-from slidebag.plan.tasks import TableOrder, Truth
+from slidebag.graph.outputs import TableTask, Truth
 from slidebag.report.charts import nothing_to_show
 from slidebag.report.style import colour, panels
 from slidebag.slides.overview import read_overview
 from slidebag.slides.slide import open_slide
+from slidebag.store.locations import location
 
 PICTURE_SIDE = 1000
 CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 Tiles = dict[str, np.ndarray]
 
 
-def smallest_lesion(order: TableOrder) -> Figure:
+def smallest_lesion(table: TableTask) -> Figure:
     """The test slide with the least outlined area, its outline, and the first run's top K tiles."""
-    result, outlines = CellResult.load(order.cells[0]), Outlines()
+    result, outlines = CellResult.load(table.cells[0]), Outlines()
     areas = _lesion_areas(result, outlines)
     if not areas:
         return nothing_to_show("No test slide has an outline." if result.runs else "Every run diverged.")
@@ -41,13 +41,13 @@ def smallest_lesion(order: TableOrder) -> Figure:
     return figure
 
 
-def attention_shift(order: TableOrder) -> Figure:
+def attention_shift(table: TableTask) -> Figure:
     """IBMIL's attention minus its baseline's, binarised at zero, for the first seed.
 
     The slide is chosen without looking at either: it has the median lesion size or, without outlines, is the first
     of the last class.
     """
-    result, baseline, outlines = CellResult.load(order.cells[0]), CellResult.load(order.cells[1]), Outlines()
+    result, baseline, outlines = CellResult.load(table.cells[0]), CellResult.load(table.cells[1]), Outlines()
     if not result.runs:
         return nothing_to_show("Every run diverged.")
     run, areas = result.runs[0], _lesion_areas(result, outlines)

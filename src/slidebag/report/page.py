@@ -12,29 +12,30 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from slidebag.evaluation.results import CellResult
-from slidebag.features import store
+from slidebag.features import hdf5
 from slidebag.files import read_json
-from slidebag.plan.paths import FIGURES, sections_path
-from slidebag.plan.tasks import Cell, CohortSummary, ReportOrder, TableOrder, read_manifest
+from slidebag.graph.outputs import Cell, CohortSummary, ReportTask, TableTask
 from slidebag.report.diagnostics import training_and_confusion, worst_mistakes
 from slidebag.report.provenance import provenance
 from slidebag.slides.outliers import outliers
+from slidebag.store.manifests import read_manifest
+from slidebag.store.paths import FIGURES, sections_path
 
 MOST_MASKS, MOST_EXPERIMENTS = 24, 12
 
 
-def render_report(order: ReportOrder) -> str:
+def render_report(report: ReportTask) -> str:
     environment = Environment(loader=PackageLoader("slidebag.report", "."), autoescape=True, undefined=StrictUndefined)
     environment.filters["embedded"] = embedded
-    cells = [cell for table in order.tables for cell in table.cells]
+    cells = [cell for table in report.tables for cell in table.cells]
     return environment.get_template("report.html.jinja").render(
-        notes=list(dict.fromkeys(note for cohort in order.cohorts for note in cohort.notes)),
-        cohorts=[_cohort(cohort, cells) for cohort in order.cohorts],
-        tables={table.name: read_json(sections_path(table.name)) for table in order.tables},
-        figures={name: FIGURES / f"{name}.png" for name in order.figures},
-        experiments=_experiments(order),
+        notes=list(dict.fromkeys(note for cohort in report.cohorts for note in cohort.notes)),
+        cohorts=[_cohort(cohort, cells) for cohort in report.cohorts],
+        tables={table.name: read_json(sections_path(table.name)) for table in report.tables},
+        figures={name: FIGURES / f"{name}.png" for name in report.figures},
+        experiments=_experiments(report),
         provenance=provenance(),
-        config=yaml.safe_dump(order.config, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110),
+        config=yaml.safe_dump(report.config, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110),
     )
 
 
@@ -53,12 +54,12 @@ def _cohort(cohort: CohortSummary, cells: list[Cell]) -> dict[str, Any]:
     ids, tiled, grids, dropped = read_manifest(cohort.slides), [], {}, {}
     folder = next((cell.features for cell in cells if cell.cohorts[1] == cohort.name), None)
     for key, name in ids.items() if cohort.tiling else []:
-        if cohort.tiling and (path := cohort.tiling.path(key)).exists() and (grid := store.read_grid(path)):
-            about = store.read_about(path)
+        if cohort.tiling and (path := cohort.tiling.path(key)).exists() and (grid := hdf5.read_grid(path)):
+            about = hdf5.read_about(path)
             tiled.append({"id": name, "tiles": len(grid.coords), "mpp": grid.mpp, "mask": Path(about["mask"])})
             if "mpp" in about:  # a slide that no table has needed since format 1 records too little to compare
                 grids[name] = grid, about["mpp"]
-        if folder and (path := folder / f"{key}.h5").exists() and (lost := store.read_about(path)["dropped_tiles"]):
+        if folder and (path := folder / f"{key}.h5").exists() and (lost := hdf5.read_about(path)["dropped_tiles"]):
             dropped[name] = lost
     tiled.sort(key=lambda slide: slide["tiles"])
     unusual = outliers(grids)
@@ -77,10 +78,10 @@ def _cohort(cohort: CohortSummary, cells: list[Cell]) -> dict[str, Any]:
     }
 
 
-def _experiments(order: ReportOrder) -> list[dict[str, Any]]:
+def _experiments(report: ReportTask) -> list[dict[str, Any]]:
     """One cell for each experiment and cohort: the one that varies least from the experiment as written."""
-    chosen: dict[tuple[str, str], tuple[TableOrder, Cell]] = {}
-    cells = [(table, cell) for table in order.tables for cell in table.cells]
+    chosen: dict[tuple[str, str], tuple[TableTask, Cell]] = {}
+    cells = [(table, cell) for table in report.tables for cell in table.cells]
     for table, cell in sorted(cells, key=lambda pair: (pair[1].test_set != "test", len(pair[1].varied))):
         chosen.setdefault((cell.experiment, cell.cohorts[0]), (table, cell))
     found = []

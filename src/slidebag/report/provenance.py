@@ -8,7 +8,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-from slidebag.plan.paths import workflow_root
+from slidebag.store.paths import workflow_root
 
 PACKAGES = ("slidebag", "snakemake", "torch", "timm", "numpy", "scikit-learn", "openslide-python", "simplejpeg")
 

@@ -4,26 +4,27 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from slidebag.evaluation.results import read_truth
-from slidebag.features.store import read_grid
-from slidebag.plan.locations import location
-from slidebag.plan.specs import Corruption
-from slidebag.plan.tasks import TableOrder
+from slidebag.features.hdf5 import read_grid
+from slidebag.graph.outputs import TableTask
 from slidebag.report.charts import nothing_to_show
 from slidebag.report.style import panels
 from slidebag.slides.slide import open_slide
+from slidebag.store.locations import location
+from slidebag.transforms.base import CORRUPTERS, corruption_of
 
-ROWS = {"JPEG": ("jpeg",), "Brightness": ("brightness",), "Hue": ("hue",), "All three": ("jpeg", "brightness", "hue")}
+PAPERS = {each.title: name for name, each in CORRUPTERS.items() if each.title}
+ROWS = {title: [name] for title, name in PAPERS.items()} | {"All three": list(PAPERS.values())}
 CANDIDATES = 32
 
 
-def corrupted_tiles(order: TableOrder) -> Figure:
+def corrupted_tiles(table: TableTask) -> Figure:
     import torch
 
-    from slidebag.features.corruption import Corrupter
+    from slidebag.transforms.corruptions.chain import CorruptionChain
 
-    tiling = order.cells[0].tiling
+    tiling = table.cells[0].tiling
     assert tiling
-    key = next((slide.key for slide in read_truth(order.cells[0].truth) if tiling.path(slide.key).exists()), None)
+    key = next((slide.key for slide in read_truth(table.cells[0].truth) if tiling.path(slide.key).exists()), None)
     if not key or not (grid := read_grid(tiling.path(key))):
         return nothing_to_show("No test slide could be tiled.")
     with open_slide(location(key).path, location(key).mpp) as slide:
@@ -35,9 +36,9 @@ def corrupted_tiles(order: TableOrder) -> Figure:
     for ax, (row, severity) in zip(axes, np.ndindex(len(ROWS), 6), strict=True):
         title, tile = list(ROWS)[row], darkest
         if severity:
-            corrupter = Corrupter(Corruption(names=ROWS[title], severity=severity))
-            images = torch.from_numpy(corrupter.on_host(darkest[None].copy(), [[0]])).permute(0, 3, 1, 2)
-            tile = corrupter.on_device(images, [[0]])[0].permute(1, 2, 0).numpy()
+            chain = CorruptionChain(corruption_of(ROWS[title], severity))
+            images = torch.from_numpy(chain.on_host(darkest[None].copy(), [[0]])).permute(0, 3, 1, 2)
+            tile = chain.on_device(images, [[0]])[0].permute(1, 2, 0).numpy()
         ax.imshow(tile)
         ax.set(xticks=[], yticks=[], frame_on=False, ylabel="" if severity else title)
         ax.set_title("" if row else f"Severity {severity}" if severity else "Clean")

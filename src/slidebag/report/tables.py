@@ -9,12 +9,11 @@ import pandas as pd
 
 from slidebag.evaluation.summary import Summary
 from slidebag.files import spreadsheet_text, write_json, write_text
-from slidebag.plan.paths import TABLES, centers_path, predictions_path, sections_path
-from slidebag.plan.tasks import TableOrder
+from slidebag.graph.outputs import TableTask
 from slidebag.report.captions import BY_CENTER, caption
+from slidebag.store.paths import TABLES, centers_path, predictions_path, sections_path, validation_path
+from slidebag.targets.base import TARGETS
 
-HEADINGS = {"auc": "AUC", "accuracy": "Accuracy", "sensitivity": "Sensitivity", "specificity": "Specificity"}
-HEADINGS |= {"f1": "Macro F1", "precision": "Macro precision", "recall": "Macro recall"}
 LOCALIZATION = {"gate_auc": "Gate AUC", "attention_auc": "Attention AUC", "top_k_hit": "Top K holds a lesion tile"}
 AUDIT = {"cluster_center_ami": "Clusters and centre", "cluster_label_ami": "Clusters and label"}
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -30,42 +29,50 @@ class Section:
     caption: str
 
 
-def write_table(order: TableOrder, summary: Summary) -> None:
-    parts, note = sections(order, summary.cells, summary.centers), " ".join(order.notes)
-    _write_frame(predictions_path(order.name), summary.predictions, note)
-    centers_path(order.name).unlink(missing_ok=True)
+def write_table(table: TableTask, summary: Summary) -> None:
+    parts, note = sections(table, summary.cells, summary.centers), " ".join(table.notes)
+    _write_frame(predictions_path(table.name), summary.predictions, note)
+    _write_frame(validation_path(table.name), summary.validation, note)
+    centers_path(table.name).unlink(missing_ok=True)
     if len(summary.centers):
-        _write_frame(centers_path(order.name), summary.centers, note)
-    _write_frame(TABLES / f"{order.name}.csv", summary.cells, note, "%.6g")
-    write_text(TABLES / f"{order.name}.md", "\n".join(_markdown(part, first=part is parts[0]) for part in parts))
-    write_json(sections_path(order.name), [vars(part) for part in parts])
-    write_text(TABLES / f"{order.name}.tex", _latex(parts[0]))
+        _write_frame(centers_path(table.name), summary.centers, note)
+    _write_frame(TABLES / f"{table.name}.csv", summary.cells, note, "%.6g")
+    write_text(TABLES / f"{table.name}.md", "\n".join(_markdown(part, first=part is parts[0]) for part in parts))
+    write_json(sections_path(table.name), [vars(part) for part in parts])
+    write_text(TABLES / f"{table.name}.tex", _latex(parts[0]))
 
 
-def sections(order: TableOrder, cells: pd.DataFrame, centers: pd.DataFrame) -> list[Section]:
+def sections(table: TableTask, cells: pd.DataFrame, centers: pd.DataFrame) -> list[Section]:
     """The table as people read it, then whichever further views of it have anything to show."""
-    varied, several_sets = order.varied, {cell.test_set for cell in order.cells} != {"test"}
-    lead = ["Experiment", *varied, *["Test set"] * several_sets]
-    names = [
-        [cell.label, *(str(cell.varied.get(name, "")) for name in varied), *[cell.test_set] * several_sets]
-        for cell in order.cells
-    ]
+    lead = ["Experiment", *table.varied]
+    names = [[cell.label, *(str(cell.varied.get(name, "")) for name in table.varied)] for cell in table.cells]
+    if any(cell.test_set != "test" for cell in table.cells):
+        lead.append("Test set")
+        names = [[*name, cell.test_set] for name, cell in zip(names, table.cells, strict=True)]
+    headings = TARGETS[table.cells[0].target.name].headings
     published = {
-        f"published_{name}": f"Published {text}" for name, text in HEADINGS.items() if f"published_{name}" in cells
+        f"published_{name}": f"Published {text}" for name, text in headings.items() if f"published_{name}" in cells
     }
-    header, rows = [*lead, "n", "Runs", *HEADINGS.values(), "ΔAUC", *published.values()], []
-    references = {cell.reference for cell in order.cells}
+    header, rows = [*lead, "n", "Runs", *headings.values(), "ΔAUC", *published.values()], []
+    references = {cell.reference for cell in table.cells}
     # Where the first row has several cells for the same shared settings, the others say which one they meet.
-    blocks = [(str(cell.block), cell.test_set) for cell in order.cells if cell.reference is None]
+    blocks = [(str(cell.block), cell.test_set) for cell in table.cells if cell.reference is None]
     name_references = len(set(blocks)) < len(blocks)
     for number, row in enumerate(cells.to_dict("records")):
         runs = f"{row['runs']} ({row['diverged']} diverged)" if row["diverged"] else str(row["runs"])
         gain = _gain(row) if row["reference"] else "reference" if number in references else ""
         gain += f" against {row['reference']}" if name_references and row["reference"] else ""
         rows.append(
-            [*names[number], str(row["n"]), runs, *_metrics(row), gain, *(_number(row[name], "") for name in published)]
+            [
+                *names[number],
+                str(row["n"]),
+                runs,
+                *_metrics(row, headings),
+                gain,
+                *(_number(row[name], "") for name in published),
+            ]
         )
-    found = [_remarked(Section(order.title, header, rows, caption(order, cells)), cells)]
+    found = [_remarked(Section(table.title, header, rows, caption(table, cells)), cells)]
     extras = [
         ("Tiles against the outlines", LOCALIZATION, "Means over runs and outlined test slides."),
         (
@@ -81,9 +88,9 @@ def sections(order: TableOrder, cells: pd.DataFrame, centers: pd.DataFrame) -> l
             found.append(Section(title, [*lead, *columns.values()], rows, legend))
     if len(centers):
         records = zip(centers.index, centers.to_dict("records"), strict=True)
-        rows = [[*names[number], row["center"], str(row["n"]), *_metrics(row)] for number, row in records]
+        rows = [[*names[number], row["center"], str(row["n"]), *_metrics(row, headings)] for number, row in records]
         found.append(
-            _remarked(Section("By centre", [*lead, "Centre", "n", *HEADINGS.values()], rows, BY_CENTER), centers)
+            _remarked(Section("By centre", [*lead, "Centre", "n", *headings.values()], rows, BY_CENTER), centers)
         )
     return [section for section in found if section.rows]
 
@@ -95,9 +102,9 @@ def _remarked(section: Section, frame: pd.DataFrame) -> Section:
     return replace(section, header=[*section.header, "Remarks"], rows=rows)
 
 
-def _metrics(row: dict[Any, Any]) -> list[str]:
+def _metrics(row: dict[Any, Any], headings: dict[str, str]) -> list[str]:
     texts = [
-        _number(row[name]) + (f" ± {row[f'{name}_sd']:.3f}" if pd.notna(row[f"{name}_sd"]) else "") for name in HEADINGS
+        _number(row[name]) + (f" ± {row[f'{name}_sd']:.3f}" if pd.notna(row[f"{name}_sd"]) else "") for name in headings
     ]
     if pd.notna(row["auc_low"]):
         texts[0] += f" [{row['auc_low']:.3f}, {row['auc_high']:.3f}]"

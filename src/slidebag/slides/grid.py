@@ -9,12 +9,12 @@ from PIL import Image
 
 from slidebag.errors import SlidebagError
 from slidebag.files import atomic
-from slidebag.plan.specs import Tiling
 from slidebag.slides.cells import spread
 from slidebag.slides.glass import is_brightfield
 from slidebag.slides.overview import read_overview
 from slidebag.slides.slide import Slide
 from slidebag.slides.tissue import Masks, find_tissue
+from slidebag.store.specs import Tiling
 
 # Per tissue mode: the overview's pixels across a tile, and the share of a tile that tissue must cover.
 MODES = {"solid": (12, 0.25), "cytology": (32, 0.01)}
@@ -139,3 +139,8 @@ def _mask_picture(pixels: np.ndarray, bare: np.ndarray, masks: Masks | None) -> 
     if masks:
         image.paste((255, 220, 0), mask=Image.fromarray((bare & masks.ink[::factor, ::factor]) * np.uint8(200)))
     return image
+
+
+def positions(coords: np.ndarray, footprint: int) -> np.ndarray:
+    """Level-0 `coords` counted in tiles from the tissue's corner, which is the same at any scanner's resolution."""
+    return (coords - coords.min(axis=0)) / footprint

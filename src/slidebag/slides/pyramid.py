@@ -14,7 +14,7 @@ import openslide
 import tifffile
 
 from slidebag.errors import SlidebagError
-from slidebag.plan.slide_files import converter_advice
+from slidebag.naming.slide_files import converter_advice
 from slidebag.slides.scenes import refuse_further_pages
 from slidebag.slides.sources import MendedSource, OpenSlideSource, Source, direct_source
 from slidebag.slides.tiffs import read_tiff, refuse_truncated

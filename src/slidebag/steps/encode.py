@@ -4,36 +4,41 @@ from pathlib import Path
 
 import torch
 
+from slidebag.concurrency import Allocation
 from slidebag.devices import lease
+from slidebag.features.encoder import TileEncoder
 from slidebag.features.extraction import extract
-from slidebag.features.store import has_tiles
+from slidebag.features.hdf5 import has_tiles
 from slidebag.features.tiles import TileReader
 from slidebag.files import atomic
 from slidebag.models.assembly import Assembler
-from slidebag.plan.fingerprints import fingerprint
-from slidebag.plan.locations import location
-from slidebag.plan.slide_files import series_of
-from slidebag.plan.specs import Features
-from slidebag.plan.tasks import FeatureTask, read_manifest
+from slidebag.naming.slide_files import series_of
 from slidebag.progress import Advance
 from slidebag.steps.lineage import description, diverged
-from slidebag.steps.runner import Allocation
 from slidebag.steps.shards import for_each_slide
 from slidebag.steps.tile import open_located, stored_tiles, tiles_of
+from slidebag.store.fingerprints import fingerprint
+from slidebag.store.locations import location
+from slidebag.store.manifests import read_manifest
+from slidebag.store.specs import Features
+from slidebag.store.tasks import FeatureTask
 
 log = logging.getLogger(__name__)
 
 
-def run(task: FeatureTask, allocation: Allocation) -> None:
+def encode(task: FeatureTask, allocation: Allocation) -> None:
     spec = task.features
     if spec.tuned and diverged(spec.tuned.path):
         return
-    encoder = Assembler(torch.device("cpu")).encoder(spec)
+    arrays, about = Assembler(torch.device("cpu")).encoder_weights(spec)
     for key in read_manifest(task.slides):
         _adopt_series(key, spec)
-    pending = [key for key in read_manifest(task.slides) if not _is_encoded(key, spec, encoder.about["sha256"])]
+    pending = [key for key in read_manifest(task.slides) if not _is_encoded(key, spec, about["sha256"])]
     if not pending:
         return
+    assert spec.precision
+    encoder = TileEncoder(arrays, about, spec.precision)
+    del arrays
     with lease(allocation.threads, allocation.gpu) as device:
         encoder.optimized(device)
 

@@ -1,11 +1,9 @@
-from pathlib import Path
-
-from slidebag.plan.tasks import FigureOrder
+from slidebag.graph.outputs import FigureTask
 from slidebag.report import charts, overlays, samples
 from slidebag.report.style import save_figure
 
 KINDS = {
-    "roc": charts.roc_curves,
+    "roc": charts.curves,
     "bars": charts.bars,
     "severity": charts.severity,
     "corruptions": samples.corrupted_tiles,
@@ -15,5 +13,5 @@ KINDS = {
 }
 
 
-def run(order: FigureOrder, outputs: list[Path]) -> None:
-    save_figure(KINDS[order.kind](order.table), order.table.notes, outputs)
+def make_figure(task: FigureTask) -> None:
+    save_figure(KINDS[task.kind](task.table), task.table.notes, task.products())

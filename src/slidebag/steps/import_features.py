@@ -1,13 +1,13 @@
 from slidebag.features.importing import import_features
-from slidebag.plan.locations import verified_path
-from slidebag.plan.tasks import FeatureTask, read_manifest
 from slidebag.progress import Advance
 from slidebag.steps.lineage import current
-from slidebag.steps.runner import Allocation
 from slidebag.steps.shards import for_each_slide
+from slidebag.store.locations import verified_path
+from slidebag.store.manifests import read_manifest
+from slidebag.store.tasks import FeatureTask
 
 
-def run(task: FeatureTask, allocation: Allocation) -> None:
+def import_shard(task: FeatureTask) -> None:
     def work(key: str, _: Advance) -> None:
         import_features(verified_path(key), task.features.path(key))
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from slidebag.errors import SlidebagError
 from slidebag.files import load_about, verify_arrays
-from slidebag.plan.specs import digest
-from slidebag.plan.staleness import is_forced
+from slidebag.records import digest
+from slidebag.store.forced import is_forced
 
 
 def lineage(parents: Iterable[Path]) -> str | None:
@@ -46,7 +46,7 @@ def diverged(*paths: Path) -> bool:
 def _about(path: Path) -> dict:
     if path.suffix != ".h5":
         return load_about(path)
-    from slidebag.features.store import read_about
+    from slidebag.features.hdf5 import read_about
 
     return read_about(path)
 

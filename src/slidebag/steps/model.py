@@ -1,8 +1,7 @@
-from pathlib import Path
-
+from slidebag.graph.outputs import ModelTask
 from slidebag.models.export import export_model
-from slidebag.plan.tasks import ModelOrder
+from slidebag.store.paths import MODELS
 
 
-def run(order: ModelOrder, outputs: list[Path]) -> None:
-    export_model(order, outputs[0])
+def make_model(task: ModelTask) -> None:
+    export_model(task, MODELS / task.name)

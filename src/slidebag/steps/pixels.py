@@ -1,17 +1,23 @@
 """The pixels behind rows of a stored bag, for stage 2."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import torch
 
-from slidebag.features.store import read_grid
+from slidebag.features.hdf5 import read_grid
 from slidebag.features.tiles import TileReader
-from slidebag.plan.specs import Features
+from slidebag.methods.vib.selection import read_chosen
 from slidebag.steps.tile import open_located
-from slidebag.vib.selection import read_chosen
+from slidebag.store.manifests import slides_of
+from slidebag.store.specs import Features
 
 
-def read_pixels(key: str, features: Features, device: torch.device, rows: np.ndarray) -> np.ndarray:
-    grid = read_grid(features.path(key))
-    assert grid
-    with open_located(key) as slide:
-        return read_chosen(TileReader(slide, grid, features, device, key), rows)
+def read_pixels(bag: str, features: Features, device: torch.device, rows: np.ndarray) -> np.ndarray:
+    with ExitStack() as slides:
+        readers = []
+        for key in slides_of(bag):
+            grid = read_grid(features.path(key))
+            assert grid
+            readers.append(TileReader(slides.enter_context(open_located(key)), grid, features, device, key))
+        return read_chosen(readers, rows)

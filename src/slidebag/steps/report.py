@@ -1,9 +1,8 @@
-from pathlib import Path
-
 from slidebag.files import write_text
-from slidebag.plan.tasks import ReportOrder
+from slidebag.graph.outputs import ReportTask
 from slidebag.report.page import render_report
+from slidebag.store.paths import REPORT
 
 
-def run(order: ReportOrder, outputs: list[Path]) -> None:
-    write_text(outputs[0], render_report(order))
+def make_report(task: ReportTask) -> None:
+    write_text(REPORT, render_report(task))

@@ -3,24 +3,27 @@
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
-import numpy as np
 import torch
 from filelock import FileLock
 
+from slidebag.aggregators.base import AGGREGATORS
 from slidebag.errors import SlidebagError
-from slidebag.features import store
+from slidebag.features import hdf5
 from slidebag.files import save_arrays
-from slidebag.mil.bags import Bags
+from slidebag.mil.bags import Bag, Bags
 from slidebag.mil.contract import BagModel
 from slidebag.mil.training import History, Labelled, evaluate
-from slidebag.models.assembly import save_run
-from slidebag.plan.locations import location
-from slidebag.plan.specs import Run
-from slidebag.plan.tasks import read_manifest
+from slidebag.models.assembly import Assembler, save_run
+from slidebag.models.contracts import check_aggregator
 from slidebag.steps.lineage import current, diverged, lineage
+from slidebag.store.locations import location
+from slidebag.store.manifests import read_manifest
+from slidebag.store.specs import Run
 
 log = logging.getLogger(__name__)
+Files = TypeVar("Files")
 
 
 def pending_runs(runs: tuple[Run, ...]) -> Iterator[Run]:
@@ -38,32 +41,41 @@ def pending_runs(runs: tuple[Run, ...]) -> Iterator[Run]:
 
 
 def parents_of(run: Run) -> str | None:
-    bags = [*labelled(run, "train", run.training_features.path), *labelled(run, "val", run.features.path)]
-    models = [each.path for each in (*run.parents, run.dictionary) if each]
-    return lineage([*models, *(path for path, _ in bags)])
+    bags = [*labelled(run, "train", run.training_features.paths), *labelled(run, "val", run.features.paths)]
+    return lineage([*run.rests_on, *(path for paths, _ in bags for path in paths)])
 
 
-def labelled(run: Run, part: str, path_of: Callable[[str], Path]) -> Labelled:
-    return [(path_of(key), label) for key, label in read_manifest(run.split)[part]]
+def labelled(run: Run, part: str, files_of: Callable[[str], Files]) -> list[tuple[Files, int]]:
+    return [(files_of(bag), label) for bag, label in read_manifest(run.split)[part]]
 
 
-def feature_reader(width: int) -> Callable[[Path], np.ndarray]:
-    def read(path: Path) -> np.ndarray:
-        features = store.read_features(path)
-        if features.shape[1] != width:
+def read_bag(paths: tuple[Path, ...], width: int) -> Bag:
+    features, coords = zip(*map(hdf5.read_placed, paths), strict=True)
+    for path, each in zip(paths, features, strict=True):
+        if each.shape[1] != width:
             raise SlidebagError(
-                f"{location(path.stem).path} has {features.shape[1]} features per tile, but other slides have {width}. "
+                f"{location(path.stem).path} has {each.shape[1]} features per tile, but other slides have {width}. "
                 "Extract all of them with one encoder."
             )
-        return features
+    return Bag.of(features, None if coords[0] is None else coords)
 
-    return read
+
+def feature_width(run: Run) -> int:
+    (first, _), *_ = labelled(run, "train", run.training_features.paths)
+    return hdf5.read_shape(first[0])[1]
+
+
+def untrained(run: Run, assembler: Assembler, width: int) -> BagModel:
+    """A plug-in that breaks the contract could give wrong numbers and no error, so it is checked first."""
+    if run.aggregator.plugin:
+        check_aggregator(AGGREGATORS.chosen(run.aggregator), width, run.target, sizes=[64])
+    return assembler.fresh(run, width)
 
 
 def finish(run: Run, model: BagModel, history: History, bags: Bags, width: int, train: Labelled = ()) -> None:
     """Store the checkpoint, and the bag embeddings of `train`."""
     embeddings = None
     if not history.diverged and train:
-        outputs = evaluate(model, bags, [path for path, _ in train])
-        embeddings = torch.stack([output.embedding for output in outputs]).cpu().numpy()
+        found = evaluate(model, bags, (name for name, _ in train))
+        embeddings = torch.stack([each.embedding for each in found]).cpu().numpy()
     save_run(run, model, history, embeddings, width=width, parents=parents_of(run))

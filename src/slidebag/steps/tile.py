@@ -1,21 +1,21 @@
 import logging
 from pathlib import Path
 
-from slidebag.concurrency import allocated_cores, read_ahead
-from slidebag.features import store
-from slidebag.plan.locations import location, verified_path
-from slidebag.plan.specs import Tiling
-from slidebag.plan.tasks import TileTask, read_manifest
+from slidebag.concurrency import Allocation, allocated_cores, read_ahead
+from slidebag.features import hdf5
 from slidebag.progress import failure
 from slidebag.slides.grid import Grid, lay_tiles
 from slidebag.slides.slide import Slide, open_slide
 from slidebag.steps.lineage import description
-from slidebag.steps.runner import Allocation
+from slidebag.store.locations import location, verified_path
+from slidebag.store.manifests import read_manifest
+from slidebag.store.specs import Tiling
+from slidebag.store.tasks import TileTask
 
 log = logging.getLogger(__name__)
 
 
-def run(task: TileTask, allocation: Allocation) -> None:
+def tile(task: TileTask, allocation: Allocation) -> None:
     """A bad slide does not fail this job: the others must still be encoded, and it is that job which names it."""
 
     def attempt(key: str) -> None:
@@ -35,7 +35,7 @@ def open_located(key: str) -> Slide:
 
 def stored_tiles(key: str, tiling: Tiling) -> Grid | None:
     about = description(tiling.path(key))
-    return store.read_grid(tiling.path(key)) if about and about.get("version", 1) == TileTask.VERSION else None
+    return hdf5.read_grid(tiling.path(key)) if about and about.get("version", 1) == TileTask.VERSION else None
 
 
 def tiles_of(key: str, slide: Slide, tiling: Tiling) -> Grid:
@@ -45,6 +45,6 @@ def tiles_of(key: str, slide: Slide, tiling: Tiling) -> Grid:
     picture = tiling.mask_path(key, found.id)
     grid = lay_tiles(slide, tiling, Path(found.tissue) if found.tissue else None, picture)
     about = {"slide": slide.path.name, "mpp": slide.mpp, "offset": slide.offset, "mask": str(picture)}
-    with store.writing(path, about | {"version": TileTask.VERSION}) as file:
-        store.put_grid(file, grid)
+    with hdf5.writing(path, about | {"version": TileTask.VERSION}) as file:
+        hdf5.put_grid(file, grid)
     return grid

@@ -1,19 +1,22 @@
 from pathlib import Path
 
+from slidebag.encoders.timm_models import stored_encoder
 from slidebag.errors import SlidebagError
 from slidebag.features.weights import fetch_weights
 from slidebag.files import save_arrays, write_text
-from slidebag.plan.locations import location
-from slidebag.plan.tasks import WeightsTask
+from slidebag.models.contracts import check_encoder
 from slidebag.steps.lineage import current
-from slidebag.steps.runner import Allocation
+from slidebag.store.locations import location
+from slidebag.store.tasks import WeightsTask
 
 
-def run(task: WeightsTask, allocation: Allocation) -> None:
+def store_weights(task: WeightsTask) -> None:
     """A hub name is pinned to its content at the first download, so one key never stands for two sets of weights."""
     spec = task.weights
     if current(spec.path):
         return
+    if spec.plugin:
+        check_encoder(stored_encoder(spec.name, spec.plugin), spec.arguments or {})
     arrays, about = fetch_weights(spec, Path(location(spec.checkpoint).path) if spec.checkpoint else None)
     pin = spec.path.with_suffix(".sha256")
     if pin.exists() and pin.read_text() != about["sha256"]:

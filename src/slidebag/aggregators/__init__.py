@@ -1,0 +1,1 @@
+"""One folder for each aggregator: its declaration, and beside that its network."""

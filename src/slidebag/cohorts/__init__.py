@@ -1,0 +1,1 @@
+"""From sample sheets to slides, patients and splits."""

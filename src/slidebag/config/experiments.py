@@ -1,0 +1,184 @@
+"""Resolving `from`: an experiment is a chain of stages, and a setting goes to the stages that it concerns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from slidebag.aggregators.base import AGGREGATORS, Aggregator
+from slidebag.components import Registry
+from slidebag.config.schema import Config, check_aggregator_settings
+from slidebag.encoders.base import ENCODERS
+from slidebag.encoders.timm_models import encoder_named
+from slidebag.errors import SlidebagError, unknown
+from slidebag.methods.base import METHODS, Method, methods_giving
+from slidebag.records import Strict, validated
+from slidebag.store.specs import Choice, Features, Tiling, Training, Weights
+from slidebag.targets.base import Target
+from slidebag.transforms.base import AUGMENTATIONS, STAINS
+
+# The settings that all stages have in common, with their defaults.
+SHARED: dict[str, Any] = {
+    "cohort": None,
+    "encoder": ENCODERS.default.name,
+    "weights": None,
+    "encoder_args": None,
+    "normalization": None,
+    "precision": "mixed",
+    "stain": "none",
+    "augment": "none",
+    "seeds": 3,
+    "decision": "argmax",
+}
+CHECKPOINT_SETTINGS = ("weights", "encoder_args", "normalization")  # these describe one particular encoder
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A method, with what is stated about it, its aggregator and their training."""
+
+    kind: type[Method]
+    stated: dict[str, Any]
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        chosen = {"aggregator": AGGREGATORS.default.name, "recipe": "default"} | self.stated
+        defaults = AGGREGATORS[chosen["aggregator"]].defaults(chosen["recipe"])
+        return defaults | self.kind.training | self.method.model_dump() | chosen
+
+    @cached_property
+    def method(self) -> Method:
+        return self.kind(**_fields_of(self.kind, self.stated))
+
+    @cached_property
+    def aggregator(self) -> Aggregator:
+        kind = AGGREGATORS[self.settings["aggregator"]]
+        check_aggregator_settings(kind)
+        return validated(kind, _fields_of(kind, self.settings) | self.overruled, f"aggregator '{kind.name}'")
+
+    @property
+    def overruled(self) -> dict[str, Any]:
+        """The aggregator's options that the method decides."""
+        return {} if self.kind.tile_losses else AGGREGATORS[self.settings["aggregator"]].without_tile_losses
+
+    @cached_property
+    def training(self) -> Training:
+        return validated(Training, _fields_of(Training, self.settings), f"aggregator '{self.settings['aggregator']}'")
+
+    def loss(self, target: type[Target] | Target) -> str:
+        if (name := self.settings["loss"]) not in target.losses:
+            raise SlidebagError(f"aggregator '{self.settings['aggregator']}': {unknown('loss', name, target.losses)}")
+        return name
+
+
+def _fields_of(model: type[Strict], settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: settings[name] for name in model.model_fields if name in settings}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    shared: dict[str, Any] = field(default_factory=SHARED.copy)
+    stages: tuple[Stage, ...] = (Stage(METHODS.default, {}),)
+
+    def __getitem__(self, name: str) -> Any:
+        """A setting's value, stated or by default, in the last stage that it concerns."""
+        if name in self.shared:
+            return self.shared[name]
+        concerned = self._concerned(name)
+        return self.stages[concerned[0]].settings.get(name) if concerned else None
+
+    @property
+    def last(self) -> Stage:
+        return self.stages[-1]
+
+    @property
+    def upstream(self) -> "Experiment | None":
+        return Experiment(self.shared, self.stages[:-1]) if len(self.stages) > 1 else None
+
+    def with_settings(self, changes: dict[str, Any]) -> "Experiment":
+        shared, stated = dict(self.shared), [dict(stage.stated) for stage in self.stages]
+        if changes.get("encoder", shared["encoder"]) != shared["encoder"]:
+            shared |= dict.fromkeys(CHECKPOINT_SETTINGS)
+        for name, value in changes.items():
+            if name in shared:
+                shared[name] = value
+                continue
+            if not (concerned := self._concerned(name)):
+                methods = " or ".join(each.name for each in METHODS.values() if name in each.model_fields)
+                raise SlidebagError(f"`{name}` has no effect here: it needs `method: {methods}`.")
+            for number in concerned:
+                stated[number][name] = value
+        return Experiment(shared, tuple(Stage(old.kind, new) for old, new in zip(self.stages, stated, strict=True)))
+
+    def _concerned(self, name: str) -> list[int]:
+        """The stages that a setting goes to, last first.
+
+        A method's option goes to the last stage of that method. Any other goes to the last stage of all, and on to
+        those that must be trained as it is.
+        """
+        backwards = range(len(self.stages) - 1, -1, -1)
+        if any(name in method.model_fields for method in METHODS.values()):
+            return [number for number in backwards if name in self.stages[number].kind.model_fields][:1]
+        first = next(number for number in backwards if not self.stages[number].kind.shares_training)
+        return [number for number in backwards if number >= first]
+
+    def followed_by(self, method: type[Method]) -> "Experiment":
+        if self.last.kind.gives not in method.takes:
+            parents = methods_giving(*method.takes) or method.name
+            raise SlidebagError(
+                f"`method: {method.name}` needs `from` to name a {parents} experiment, not a {self.last.kind.name}."
+            )
+        stage = Stage(method, method.inherit([stage.stated for stage in self.stages]))
+        return Experiment(self.shared, (*self.stages, stage))
+
+    def features(self, tiling: Tiling, fingerprint: Callable[[Path], str]) -> Features:
+        """Of its pretrained encoder."""
+        encoder, checkpoint, scaling = encoder_named(self["encoder"]), self["weights"], self["normalization"]
+        if checkpoint and not checkpoint.is_file():
+            raise SlidebagError(f"The weights file {checkpoint} does not exist. Correct the path given for `weights`.")
+        weights = Weights(
+            name=self["encoder"],
+            definition=encoder.definition(),
+            plugin=encoder.plugin,
+            checkpoint=checkpoint and fingerprint(checkpoint),
+            arguments=self["encoder_args"],
+            normalization=scaling and (scaling.mean, scaling.std),
+        )
+        return Features(
+            tiling=tiling, weights=weights, precision=self["precision"], stain=self._chosen("stain", STAINS)
+        )
+
+    @property
+    def augment(self) -> Choice | None:
+        return self._chosen("augment", AUGMENTATIONS)
+
+    def _chosen(self, setting: str, registry: Registry) -> Choice | None:
+        return None if self[setting] == "none" else registry[self[setting]]().choice
+
+
+def resolve(config: Config, name: str, chain: tuple[str, ...] = ()) -> Experiment:
+    if name not in config.experiments:
+        raise SlidebagError(
+            (f"experiments.{chain[-1]}.from: " if chain else "") + unknown("experiment", name, config.experiments)
+        )
+    if name in chain:
+        raise SlidebagError(f"experiments {' -> '.join([*chain, name])} inherit from each other. Remove one `from`.")
+    written = config.experiments[name]
+    experiment = resolve(config, written.parent, (*chain, name)) if written.parent else Experiment()
+    try:
+        if written.method and (method := METHODS[written.method]) is not experiment.last.kind:
+            if not written.parent:  # the baseline that it implies has the same settings
+                common = {key: value for key, value in written.stated.items() if key not in method.model_fields}
+                experiment = experiment.with_settings(common)
+            experiment = experiment.followed_by(method)
+        experiment = experiment.with_settings(written.stated)
+    except SlidebagError as error:
+        raise SlidebagError(f"experiments.{name}: {error}") from error
+    if experiment["cohort"] is None:
+        if len(config.cohorts) > 1:
+            raise SlidebagError(f"experiments.{name}: there are several cohorts, so name one with `cohort`.")
+        experiment = experiment.with_settings({"cohort": next(iter(config.cohorts))})
+    if experiment["cohort"] not in config.cohorts:
+        raise SlidebagError(f"experiments.{name}: {unknown('cohort', experiment['cohort'], config.cohorts)}")
+    return experiment

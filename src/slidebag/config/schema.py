@@ -1,0 +1,217 @@
+"""The config's schema. config/README.md describes every key."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from slidebag.aggregators.base import AGGREGATORS, Aggregator
+from slidebag.config.options import (
+    check_declaration,
+    components_with_options,
+    known_loss,
+    known_recipe,
+    or_none,
+    owners,
+    typed_option,
+)
+from slidebag.config.yaml_files import typed, with_includes
+from slidebag.errors import unknown
+from slidebag.methods.base import METHODS
+from slidebag.plugins import use_plugins
+from slidebag.records import Share, Strict, validated
+from slidebag.store import specs
+from slidebag.transforms.base import AUGMENTATIONS, CORRUPTERS, STAINS
+
+
+def _file_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise ValueError(f"'{name}' names a file: use only letters, digits, '_', '.' and '-'.")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_file_name)]
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+Values = Annotated[list[Any], Field(min_length=1)] | str  # the values themselves, or the name of a sweep
+Column = Literal["slide_id", "path", "label", "patient_id", "split", "center", "mpp", "annotation", "tissue"]
+
+
+class CohortConfig(Strict):
+    samples: UserPath | None = None
+    synthetic: specs.Synthetic | None = None
+    clinical: UserPath | None = None
+    columns: dict[Column, str] = {}
+    slides: UserPath | None = None
+    features: UserPath | None = None
+    tiles: specs.Tiling = specs.Tiling()
+    classes: list[str] | None = None
+    relabel: dict[str, str | None] = {}
+    missing: Literal["error", "exclude"] = "error"
+    exclude: Annotated[list[str], OneOrMore] = []
+    splits: Annotated[list[UserPath], OneOrMore] = []
+    folds: int | None = Field(default=None, ge=2, le=100)
+    test_fraction: Share | None = None
+    holdout_center: Annotated[list[str], OneOrMore] = []
+    val_fraction: Share = 0.15
+    split_seed: int = 0
+    note: str | None = None
+    published_slides: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _choose_one(self) -> Self:
+        if (self.samples is None) == (self.synthetic is None):
+            raise ValueError("give `samples`, the path of the sample sheet (or `synthetic` in its place).")
+        schemes = [name for name in ("splits", "folds", "test_fraction", "holdout_center") if getattr(self, name)]
+        if len(schemes) > 1:
+            raise ValueError(f"{' and '.join(schemes)} each decide the split: keep one.")
+        return self
+
+
+class NormalizationConfig(Strict):
+    mean: tuple[float, float, float]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+
+
+class Settings(Strict):
+    """All that an experiment can set or a table can vary. None leaves a setting to the parent or the default."""
+
+    model_config = ConfigDict(extra="allow")
+
+    cohort: str | None = None
+    encoder: str | None = None
+    weights: UserPath | None = None
+    encoder_args: dict[str, Annotated[bool | int | float | str, BeforeValidator(typed)]] | None = None
+    normalization: NormalizationConfig | None = None
+    precision: specs.Precision | None = None
+    stain: Annotated[str, or_none(STAINS)] | None = None
+    augment: Annotated[str, or_none(AUGMENTATIONS)] | None = None
+    seeds: Annotated[int, Field(ge=1, le=100)] | Annotated[list[NonNegativeInt], Field(min_length=1)] | None = None
+    decision: Literal["argmax", "youden"] | None = None
+
+    aggregator: Annotated[str, AfterValidator(AGGREGATORS.known)] | None = None
+    recipe: Annotated[str, AfterValidator(known_recipe)] | None = None
+    loss: Annotated[str, AfterValidator(known_loss)] | None = None
+
+    epochs: PositiveInt | None = None
+    lr: PositiveFloat | None = None
+    weight_decay: NonNegativeFloat | None = None
+    optimizer: specs.Optimizer | None = None
+    betas: tuple[Share, Share] | None = None
+    schedule: specs.Schedule | None = None
+    balanced: bool | None = None
+    patience: PositiveInt | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        """Any other key is the option of an aggregator or a method."""
+        if not isinstance(data, dict):
+            return data
+        options = [key for key in data if key not in cls.known_keys()]
+        if strangers := [key for key in options if not any(owners(key))]:
+            known = [*cls.known_keys(), *(name for each in components_with_options() for name in each.model_fields)]
+            raise ValueError(" ".join(unknown("key", key, known) for key in strangers))
+        return data | {key: typed_option(key, data[key]) for key in options if data[key] is not None}
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        settings = {name: getattr(self, name) for name in Settings.model_fields} | (self.model_extra or {})
+        return {name: value for name, value in settings.items() if value is not None}
+
+
+class ExperimentConfig(Settings):
+    parent: str | None = Field(default=None, alias="from")
+    method: Annotated[str, AfterValidator(METHODS.known)] | None = None
+
+
+class TestSetConfig(Strict):
+    cohort: str | None = None
+    distinct_patients: bool = False
+    draw: PositiveInt | None = None
+    corruption: Annotated[list[Annotated[str, AfterValidator(CORRUPTERS.known)]], OneOrMore] = []
+    severity: int = Field(default=2, ge=1, le=5)
+
+    @model_validator(mode="after")
+    def _severity_of_something(self) -> Self:
+        if "severity" in self.model_fields_set and not self.corruption:
+            raise ValueError("`severity` has no effect without `corruption`. Name one, or remove it.")
+        return self
+
+
+class Published(Settings):
+    """A paper's values for the cell with this experiment and these settings."""
+
+    experiment: str
+    values: dict[Literal["auc", "f1", "accuracy", "precision", "recall"], float]
+
+
+class Row(Strict):
+    experiment: str
+    label: str | None = None
+    set: Settings = Settings()
+    vary: dict[str, Values] = {}
+
+
+class TableConfig(Strict):
+    rows: list[Annotated[Row, BeforeValidator(lambda row: {"experiment": row} if isinstance(row, str) else row)]] = (
+        Field(min_length=1)
+    )
+    set: Settings = Settings()
+    vary: dict[str, Values] = {}
+    test_sets: Annotated[list[str], OneOrMore] = Field(default=["test"], min_length=1)
+    title: str | None = None
+    published: list[Published] = []
+
+
+class FigureConfig(Strict):
+    kind: Literal["bars", "severity", "selection", "tsne", "attention", "corruptions"]
+    table: str | None = None
+    experiment: str | None = None
+
+    @model_validator(mode="after")
+    def _has_its_subject(self) -> Self:
+        needed, unused = ("table", "experiment") if self.kind in ("bars", "severity") else ("experiment", "table")
+        if not getattr(self, needed) or getattr(self, unused):
+            raise ValueError(f"a '{self.kind}' figure takes `{needed}`, and no `{unused}`.")
+        return self
+
+
+class Plugins(Strict):
+    plugins: Annotated[list[UserPath], OneOrMore] = []
+
+
+class Config(Plugins):
+    cohorts: dict[Name, CohortConfig] = Field(min_length=1)
+    experiments: dict[Name, ExperimentConfig] = Field(min_length=1)
+    test_sets: dict[Name, TestSetConfig] = {}
+    sweeps: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    tables: dict[Name, TableConfig] = {}
+    figures: dict[Name, FigureConfig] = {}
+    targets: Annotated[list[str], OneOrMore] | None = None
+
+
+def load_config(data: dict[str, Any], where: str = "config") -> Config:
+    """This runs its plug-ins, whose components the rest of it may name."""
+    data = with_includes(data)
+    use_plugins(validated(Plugins, {"plugins": data.get("plugins", [])}, where).plugins)
+    for aggregator in AGGREGATORS.supplied.values():
+        check_aggregator_settings(aggregator)
+    return validated(Config, data, where)
+
+
+@cache
+def check_aggregator_settings(aggregator: type[Aggregator]) -> None:
+    check_declaration(aggregator, {*ExperimentConfig.known_keys(), *Published.known_keys()})

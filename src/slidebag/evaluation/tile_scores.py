@@ -1,0 +1,21 @@
+"""Reading stored tile scores."""
+
+import numpy as np
+
+
+def for_class(scores: np.ndarray, number: int) -> np.ndarray:
+    """(N,) from an aggregator's tile scores, which may be the same for every class."""
+    return scores[number] if scores.ndim == 2 else scores
+
+
+def importance(runs: list[dict[str, np.ndarray]]) -> np.ndarray:
+    """Each tile's rank by attention within its slide, from 0 to 1, averaged over runs. Equal scores rank equally.
+
+    Stage 2 never sees the tiles that it did not choose, so they rank 0.
+    """
+    ranks = []
+    for tiles in runs:
+        seen = ~np.isnan(tiles["attention"])
+        ordered = np.sort(tiles["attention"][seen])
+        ranks.append(np.where(seen, np.searchsorted(ordered, tiles["attention"], "right") / len(ordered), 0))
+    return np.mean(ranks, axis=0)

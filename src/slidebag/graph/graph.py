@@ -1,0 +1,135 @@
+"""The graph: the cohorts read so far, the jobs that take their slides to features, and what all jobs are handed."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from slidebag import plugins
+from slidebag.cohorts.cohort import Cohort
+from slidebag.cohorts.roster import SynthesizeTask
+from slidebag.cohorts.samples import Sample
+from slidebag.cohorts.slide_sets import SlideSet
+from slidebag.config.experiments import Experiment
+from slidebag.config.schema import Config
+from slidebag.errors import SlidebagError, raise_all
+from slidebag.graph.jobs import Inputs, Job
+from slidebag.graph.resources import Load, load_of
+from slidebag.records import digest, slug
+from slidebag.store.fingerprints import Fingerprints
+from slidebag.store.specs import Features, Tiling
+from slidebag.store.tasks import FeatureTask, Task, TileTask, WeightsTask
+
+
+class Graph:
+    def __init__(self, config: Config, problems: list[str] | None = None) -> None:
+        self.config, self.problems = config, problems
+        self.fingerprints = Fingerprints()
+        self.cohorts: dict[str, Cohort] = {}
+        self.external: set[tuple[Cohort, Cohort]] = set()  # trained on, and tested on
+        self.jobs: dict[tuple[str, str], Job] = {}  # by step and name, each after all that it waits for
+        self.manifests: dict[str, Any] = {}
+        self.locations: dict[str, dict[str, Any]] = {key: {"path": str(path)} for key, path in plugins.in_use.items()}
+        self._failures: dict[str, SlidebagError] = {}
+        self._feature_jobs: dict[tuple[str, SlideSet], list[Job]] = {}
+        self.splits, self.truth = cache(self._splits), cache(self._truth)
+
+    def cohort(self, name: str) -> Cohort:
+        """Read on first use, so that a table needs only its own data."""
+        if name not in self.cohorts and name not in self._failures:
+            try:
+                self.cohorts[name] = self._read_cohort(name)
+            except SlidebagError as error:
+                self._failures[name] = error
+        if name in self._failures:
+            raise self._failures[name]
+        return self.cohorts[name]
+
+    def _read_cohort(self, name: str) -> Cohort:
+        cohort = Cohort(name, self.config.cohorts[name], self.fingerprints)
+        if self.problems is None:
+            raise_all(cohort.problems)
+        else:
+            self.problems += cohort.problems
+        for sample in cohort.samples:
+            place = {"id": sample.id, "path": str(sample.path), "synthetic": bool(cohort.config.synthetic)}
+            self.locations[sample.key] = place | {"mpp": sample.mpp, "tissue": sample.tissue and str(sample.tissue)}
+        return cohort
+
+    def add(self, step: str, label: str, task: Task, inputs: Inputs, load: Load) -> Job:
+        """Equal tasks are one job."""
+        name = f"{slug(label)}-{task.key}"
+        return self.jobs.setdefault((step, name), Job(step, name, task, inputs, load))
+
+    def manifest(self, content: Any) -> str:
+        key = digest(content)
+        self.manifests[key] = content
+        return key
+
+    def listed(self, slides: SlideSet) -> str:
+        """The manifest of their keys."""
+        self.manifests[slides.key] = slides.keys
+        return slides.key
+
+    def _splits(self, cohort: Cohort) -> list[str]:
+        """For each fold, the manifest of its training and validation bags with their labels."""
+
+        def labelled(samples: list[Sample]) -> list[tuple[str, int]]:
+            return sorted(zip((sample.key for sample in samples), cohort.values(samples), strict=True))
+
+        return [self.manifest({"train": labelled(fold.train), "val": labelled(fold.val)}) for fold in cohort.folds]
+
+    def _truth(self, slides: SlideSet, trained_on: Cohort, source: Cohort) -> str:
+        def annotation(sample: Sample) -> str | None:
+            if not sample.annotation:
+                return None
+            key = f"{sample.key}-outline" if source.config.synthetic else self.fingerprints(sample.annotation, True)
+            self.locations[key] = {"path": str(sample.annotation)}
+            return key
+
+        def row(sample: Sample, label: int) -> dict[str, Any]:
+            known = {"id": sample.id, "key": sample.key, "patient": sample.patient, "center": sample.center}
+            return known | {"label": label, "class_name": sample.label, "annotation": annotation(sample)}
+
+        return self.manifest(list(map(row, slides, trained_on.values(slides))))
+
+    def features(self, experiment: Experiment) -> Features:
+        def checkpoint_key(path: Path) -> str:
+            key = self.fingerprints(path, whole=True)
+            self.locations[key] = {"path": str(path)}
+            return key
+
+        config = self.config.cohorts[experiment["cohort"]]
+        return Features() if config.features else experiment.features(config.tiles, checkpoint_key)
+
+    def feature_jobs(self, features: Features, cohort: Cohort, slides: SlideSet, tuned: list[Job]) -> list[Job]:
+        """One for each shard. `tuned` makes their encoder, if it is fine-tuned."""
+        if (features.key, slides) not in self._feature_jobs:
+            jobs = [self._feature_job(features, cohort, shard, tuned) for shard in slides.shards]
+            self._feature_jobs[features.key, slides] = jobs
+        return self._feature_jobs[features.key, slides]
+
+    def _feature_job(self, features: Features, cohort: Cohort, shard: SlideSet, tuned: list[Job]) -> Job:
+        task = FeatureTask(features=features, slides=self.listed(shard))
+        load = load_of(cohort, len(shard), weights=features.weights)
+        if not (features.weights and features.tiling):
+            return self.add("import_features", cohort.name, task, {}, load)
+        tiles = [self.tile_job(features.tiling, cohort, shard)]
+        inputs = {"tiles": tiles, "weights": self.weights_jobs(features, cohort), "tuned": tuned}
+        step = "corrupt" if features.corruption else "encode"
+        return self.add(step, slug(cohort.name, features.weights.name), task, inputs, load)
+
+    def tile_job(self, tiling: Tiling, cohort: Cohort, shard: SlideSet) -> Job:
+        slides, load = [], load_of(cohort, len(shard))
+        if cohort.config.synthetic:
+            slides = [self.add("synthesize", cohort.name, SynthesizeTask(cohort=cohort.config.synthetic), {}, load)]
+        return self.add(
+            "tile", cohort.name, TileTask(tiling=tiling, slides=self.listed(shard)), {"slides": slides}, load
+        )
+
+    def weights_jobs(self, features: Features, cohort: Cohort) -> list[Job]:
+        """None for imported features."""
+        if not (weights := features.weights):
+            return []
+        return [
+            self.add("weights", weights.name, WeightsTask(weights=weights), {}, load_of(cohort, 0, weights=weights))
+        ]

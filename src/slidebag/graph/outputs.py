@@ -1,0 +1,189 @@
+"""Named outputs, and the tasks that make them: tables, figures, models and the report."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import PositiveInt
+
+from slidebag.records import Strict, digest
+from slidebag.store.paths import (
+    FIGURES,
+    MODELS,
+    PREDICTIONS,
+    REPORT,
+    STAMPS,
+    TABLES,
+    VALIDATION,
+    centers_path,
+    sections_path,
+)
+from slidebag.store.specs import Choice, Corruption, Run, Tiling
+from slidebag.store.tasks import Task
+
+FILES = {
+    "table": [TABLES / "{}.csv", TABLES / "{}.md", TABLES / "{}.tex", PREDICTIONS / "{}.csv", VALIDATION / "{}.csv"],
+    "figure": [FIGURES / "{}.png", FIGURES / "{}.pdf"],
+    "model": [MODELS / "{}"],
+    "report": [REPORT],
+}
+MODEL_FILE = re.compile(r"model\.json|\d+-[a-z]+\.safetensors|\.snakemake_timestamp|\.partial-.*")
+
+
+def output_files(step: str, name: str) -> list[Path]:
+    return [path.with_name(path.name.format(name)) for path in FILES[step]]
+
+
+def written_files(step: str, name: str) -> list[Path]:
+    """All that the output's job may write. In a model's folder, that leaves out whatever the user has put there."""
+    if step == "model":
+        return [path for path in sorted((MODELS / name).glob("*")) if MODEL_FILE.fullmatch(path.name)]
+    return output_files(step, name) + ([sections_path(name), centers_path(name)] if step == "table" else [])
+
+
+def stamp_path(step: str, name: str) -> Path:
+    return STAMPS / step / f"{name}.txt"
+
+
+class OutputTask(Task):
+    """Too large for a rule's param, so it is handed over as a manifest."""
+
+    STEP: ClassVar[str]
+
+    name: str
+
+    @cached_property
+    def content(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.content)
+
+    def products(self) -> list[Path]:
+        return written_files(self.STEP, self.name)
+
+
+class Truth(Strict):
+    """What is known about a slide. Only tables and figures are told this about test slides."""
+
+    id: str
+    key: str
+    label: int
+    class_name: str
+    patient: str
+    center: str
+    annotation: str | None
+
+
+class Scored(Strict):
+    """Where one run of a cell left its results."""
+
+    seed: int
+    fold: int
+    split: str
+    prediction: Path
+    validation: Path  # its prediction for the validation slides
+    run: Path
+    dictionary: Path | None
+
+
+class Cell(Strict):
+    """One row of a table: an experiment with its varied settings, on one test set."""
+
+    experiment: str
+    label: str
+    method: str
+    varied: dict[str, Any]
+    block: dict[str, Any]  # the part of `varied` that the table sets for all its rows
+    test_set: str
+    cohorts: list[str]  # trained on, and tested on
+    corruption: Corruption | None
+    target: Choice
+    thresholded: bool  # whether each run's calls use a threshold from its validation slides
+    crossed: bool  # whether some of its runs train on others' test slides
+    tiling: Tiling | None
+    features: Path  # the folder of its first run's test features
+    runs: list[Scored]
+    published: dict[str, float]
+    truth: str  # the manifest of its test slides' Truth
+    training_truth: str
+    validation_truth: str
+    reference: int | None = None  # the cell that it is compared with
+
+
+class TableTask(OutputTask):
+    STEP = "table"
+
+    title: str
+    notes: list[str]
+    cells: list[Cell]
+
+    @property
+    def varied(self) -> list[str]:
+        return list(dict.fromkeys(name for cell in self.cells for name in cell.varied))
+
+    def describe(self, cell: Cell, without: Collection[str] = ()) -> str:
+        settings = ", ".join(f"{name} {value}" for name, value in cell.varied.items() if name not in without)
+        return f"{cell.label} ({settings})" if settings else cell.label
+
+
+class FigureTask(OutputTask):
+    STEP = "figure"
+
+    kind: str
+    table: TableTask
+
+
+class ModelDescription(Strict):
+    """What model.json says about a model."""
+
+    experiment: str
+    target: Choice
+    decision: Literal["argmax", "youden"]
+    top_k: PositiveInt | None
+    runs: list[Run]
+    notes: list[str]
+
+
+class ModelTask(OutputTask):
+    STEP = "model"
+
+    model: ModelDescription
+    validation: list[Path]  # each run's prediction for its validation slides, if its threshold is fitted on them
+
+
+class CohortSummary(Strict):
+    name: str
+    patients: int
+    slides: str  # the manifest of their ids, by key
+    folds: int
+    counts: list[tuple[str, str, str, int]]  # part, centre, label, slides
+    tiling: Tiling | None
+    excluded: dict[str, str]
+    notes: list[str]
+
+    def count_table(self) -> tuple[list[str], list[list[str]]]:
+        """Slides of each label in each part of the split, overall and by centre."""
+        counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        for part, center, label, slides in self.counts:
+            counts[part, ""][label] += slides
+            if center:
+                counts[part, center][label] += slides
+        parts, labels = [part for part, _ in counts], sorted({label for _, _, label, _ in self.counts})
+        keys = sorted(counts, key=lambda key: (bool(key[1]), key[1], parts.index(key[0])))
+        return ["Part", "Centre", *labels], [
+            [key[0], key[1] or "all", *(str(counts[key][n]) for n in labels)] for key in keys
+        ]
+
+
+class ReportTask(OutputTask):
+    STEP = "report"
+
+    cohorts: list[CohortSummary]
+    tables: list[TableTask]
+    figures: list[str]
+    config: dict[str, Any]

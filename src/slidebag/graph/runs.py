@@ -1,0 +1,121 @@
+"""From an experiment to its runs, the jobs that train them, and the jobs that score them."""
+
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from math import ceil
+from typing import Any
+
+from slidebag.cohorts.cohort import Cohort
+from slidebag.cohorts.slide_sets import SlideSet
+from slidebag.config.experiments import Experiment
+from slidebag.errors import SlidebagError
+from slidebag.graph.graph import Graph
+from slidebag.graph.jobs import Inputs, Job, merged
+from slidebag.graph.resources import load_of
+from slidebag.store.specs import Corruption, Features, Prediction, Run
+from slidebag.store.tasks import PredictTask, TrainTask
+
+FoldAndSeed = tuple[int, int]
+
+
+class Runs:
+    """One for each fold and seed. Making them adds their jobs, and those of earlier stages, to the graph."""
+
+    def __init__(self, graph: Graph, experiment: Experiment) -> None:
+        self.graph, self.experiment = graph, experiment
+        self.cohort = graph.cohort(experiment["cohort"])
+        _refuse_what_needs_slides(experiment, self.cohort)
+        before = Runs(graph, experiment.upstream) if experiment.upstream else None
+        self.runs = self._specs(before)
+        self.jobs: dict[str, Job] = dict(before.jobs) if before else {}  # by the key of the run that each trains
+        # Training on pixels is slow and shares nothing. Other runs share their loaded bags.
+        runs = tuple(self.runs.values())
+        for group in [(run,) for run in runs] if experiment.last.method.reads_pixels else [runs]:
+            self.jobs |= dict.fromkeys((run.key for run in group), self._training_job(group))
+
+    def _specs(self, before: "Runs | None") -> dict[FoldAndSeed, Run]:
+        stage, seeds, target = self.experiment.last, self.experiment["seeds"], self.cohort.target
+        common: dict[str, Any] = {
+            "target": target.in_training(stage.loss(target)),
+            "aggregator": stage.aggregator.choice,
+            "training": stage.training,
+            "method": stage.method.chosen_with() if before else None,
+            "augment": self.experiment.augment,
+        }
+        frozen: dict[str, Any] = {} if before else {"features": self.graph.features(self.experiment)}
+        runs = {}
+        for number, (fold, split) in enumerate(zip(self.cohort.folds, self.graph.splits(self.cohort), strict=True)):
+            stage.method.check(fold.name, len(fold.train))
+            for seed in range(seeds) if isinstance(seeds, int) else sorted(set(seeds)):
+                parent = before.runs[number, seed] if before else None
+                own: dict[str, Any] = {"features": parent.features} | stage.method.add_to(parent) if parent else frozen
+                runs[number, seed] = Run(seed=seed, split=split, **common | own)
+        return runs
+
+    def _training_job(self, group: tuple[Run, ...]) -> Job:
+        method, cohort, label = self.experiment.last.method, self.cohort, group[0].name
+        load = load_of(cohort, len(cohort.development), group)
+        inputs = [self._reading(run, run.features, cohort, [cohort.development]) for run in group]
+        inputs += [self._reading(run, run.training_features, cohort, [cohort.training]) for run in group if run.augment]
+        inputs += [
+            {"gate": [self.jobs[run.tuning.selector.key]]} for run in group if run.tuning and run.tuning.selector
+        ]
+        for name, (step, task) in method.prerequisites(group).items():
+            parents = merged({"runs": [self.jobs[parent.key] for parent in run.parents]} for run in group)
+            inputs.append({name: [self.graph.add(step, label, task, parents, load)]})
+        return self.graph.add(method.step, label, TrainTask(runs=group), merged(inputs), load)
+
+    def _reading(self, run: Run, features: Features, source: Cohort, groups: list[SlideSet]) -> Inputs:
+        """What a run reads of these slides: their features and, to encode pixels itself, the encoder's weights."""
+        tuned = [self.jobs[features.tuned.key]] if features.tuned else []
+        shards = [job for group in groups for job in self.graph.feature_jobs(features, source, group, tuned)]
+        return {"features": shards, "weights": self.graph.weights_jobs(features, source) if run.tuning else []}
+
+    def predictions(
+        self, by_fold: list[SlideSet], corruption: Corruption | None = None
+    ) -> dict[FoldAndSeed, Prediction]:
+        slides, top_k = list(map(self.graph.listed, by_fold)), self.experiment.last.method.prediction_top_k
+        return {
+            (fold, seed): Prediction(run=run, slides=slides[fold], corruption=corruption, top_k=top_k)
+            for (fold, seed), run in self.runs.items()
+        }
+
+    @cached_property
+    def validation(self) -> dict[FoldAndSeed, Prediction]:
+        return self.predictions(self.cohort.val_sets)
+
+    @property
+    def is_thresholded(self) -> bool:
+        return self.cohort.target.is_thresholded(self.experiment["decision"])
+
+    def scoring_inputs(self, predictions: Collection[Prediction], source: Cohort, groups: list[SlideSet]) -> Inputs:
+        """What these predictions wait for. Their slides all lie in `groups`, a part of `source`."""
+        by_features = {each.features.key: each for each in predictions}.values()
+        bags = [self._reading(each.run, each.features, source, groups) for each in by_features]
+        return merged([{"runs": [self.jobs[each.run.key] for each in predictions]}, *bags])
+
+    def validation_inputs(self) -> Inputs:
+        return self.scoring_inputs(self.validation.values(), self.cohort, [self.cohort.development])
+
+
+def scoring_job(graph: Graph, predictions: Iterable[Prediction], inputs: Inputs, source: Cohort) -> Job:
+    """In an order in which each set of bags is loaded once."""
+    unique = {each.key: each for each in predictions}.values()
+    ordered = tuple(sorted(unique, key=lambda each: (each.features.key, each.slides, each.key)))
+    slides = ceil(sum(len(graph.manifests[each.slides]) for each in ordered) / len(ordered))
+    load = load_of(source, slides, tuple(each.run for each in ordered))
+    return graph.add("predict", source.name, PredictTask(predictions=ordered), inputs, load)
+
+
+def _refuse_what_needs_slides(experiment: Experiment, cohort: Cohort) -> None:
+    if not cohort.config.features:
+        return
+    wanted = [
+        f"`{name}: {experiment[name]}` works on pixels" for name in ("stain", "augment") if experiment[name] != "none"
+    ]
+    if experiment.last.method.reads_pixels:
+        wanted.append("fine-tuning works on pixels")
+    if (aggregator := experiment.last.aggregator).needs_coords:
+        wanted.append(f"`aggregator: {aggregator.name}` needs the tiles' coordinates")
+    if wanted:
+        raise SlidebagError(f"{wanted[0]}, but cohort '{cohort.name}' has only imported features. Give it slides.")

@@ -1,1 +1,0 @@
-"""Interventional bag MIL (Lin et al., CVPR 2023), for any aggregator."""

@@ -1,0 +1,1 @@
+"""What each paper adds to a run, around any aggregator."""

@@ -1,0 +1,9 @@
+"""An aggregator on frozen features."""
+
+from slidebag.methods.base import Method
+
+
+class Baseline(Method):
+    name = "baseline"
+    is_default = True
+    gives = "aggregator"

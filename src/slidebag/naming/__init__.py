@@ -1,0 +1,1 @@
+"""What users' words and file names stand for."""

@@ -1,0 +1,1 @@
+"""Results named by what they are: specs and their keys, paths, manifests, tasks and receipts."""

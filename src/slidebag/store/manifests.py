@@ -1,0 +1,19 @@
+"""Lists of bags, named by their content. A bag is one or more slides, and is called by their keys joined with `+`."""
+
+from typing import Any
+
+from slidebag.files import read_json
+from slidebag.store.paths import manifest_path
+
+
+def read_manifest(key: str) -> Any:
+    return read_json(manifest_path(key))
+
+
+def slides_of(*bags: str) -> list[str]:
+    return [slide for bag in bags for slide in bag.split("+")]
+
+
+def slides_seen(split: str) -> list[str]:
+    """Those that a run on this split trains or validates on."""
+    return slides_of(*(bag for part in read_manifest(split).values() for bag, _ in part))

@@ -1,0 +1,1 @@
+"""What a model predicts. One folder for each kind."""

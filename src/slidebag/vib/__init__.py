@@ -1,1 +1,0 @@
-"""Encoder fine-tuning through a variational information bottleneck (Li et al., CVPR 2023)."""
