@@ -99,6 +99,12 @@ def test_nystrom_attention_equals_the_package(tokens):
         torch.testing.assert_close(own, theirs, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.parametrize("recipe", ["default", "vib"])
+def test_transmil_has_half_as_many_landmarks_as_it_is_wide_in_both_papers(recipe):
+    options = stage(aggregator="transmil", recipe=recipe).aggregator
+    assert (options.width, options.landmarks) == {"default": (512, 256), "vib": (384, 192)}[recipe]
+
+
 def test_position_layer_is_the_sum_of_three_convolutions():
     layer, tokens = PositionLayer(4), torch.randn(25, 4)
     grid = tokens.T.reshape(1, 4, 5, 5)

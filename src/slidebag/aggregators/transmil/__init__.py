@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class TransMIL(Aggregator):
     name = "transmil"
     training = {"loss": "bce", "lr": 2e-4, "weight_decay": 1e-5, "optimizer": "lookahead_radam", "balanced": False}
-    recipes = {"vib": {"loss": "ce", "width": 384}}
+    recipes = {"vib": {"loss": "ce", "width": 384, "landmarks": 192}}
     bytes_per_tile = 65_000
 
     width: PositiveInt = Field(default=512, multiple_of=8)  # for its 8 heads
