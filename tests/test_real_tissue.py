@@ -8,8 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import shapely
-from helpers import GLASS, build, write_sheet, write_slide
+from helpers import GLASS, ROOT, build, command, planned, write_sheet, write_slide
 from PIL import Image
+
+from slidebag.config.yaml_files import read_yaml
+from slidebag.slides.annotations import read_lesions
 
 SIDE, MPP = 96, 0.972
 
@@ -57,3 +60,20 @@ def test_tcga_kidney_bags_with_clams_splits(data, here):
     }
     build({"cohorts": {"kidney": cohort}, "experiments": experiments, "targets": ["experiments"]})
     assert (pd.read_csv("results/tables/experiments.csv").auc > 0.93).all()
+
+
+def test_the_benchmarks_mosaics_fit_their_configs_and_outlines(data, here):
+    for part in ("train", "val", "test"):
+        with zipfile.ZipFile(data / f"pcam/{part}.zip") as tiles:
+            tiles.extractall("tiles", sorted(tiles.namelist())[::20])
+    command("python", ROOT / "benchmarks/mosaics.py", "tiles", "confounded", "--scale=0.08", "--confounding=1")
+    sheet = pd.read_csv("confounded/samples.csv")
+    assert sheet.query("split != 'test'").groupby("label").center.agg(set).to_dict() == {
+        "normal": {"A"},
+        "tumor": {"B"},
+    }
+    for row in sheet.dropna().itertuples():
+        assert read_lesions(Path("confounded", row.annotation)).area == row.tumor_tiles * SIDE**2
+    Path("nodes").symlink_to("confounded")
+    for name, tables in {"nodes": ["stages", "shift", "int8"], "confounded": ["confounded"]}.items():
+        assert list(planned(read_yaml(ROOT / f"benchmarks/configs/{name}.yaml")).config.tables) == tables
