@@ -40,6 +40,32 @@ def test_a_centres_slides_are_pooled_over_folds(here):
     assert "widened" in text and "fixed test set" not in text
 
 
+def test_a_model_that_only_tells_centres_apart_is_shown_as_such(here):
+    """The features carry the centre and nothing else, and the label follows the centre for four slides in five."""
+    rows = [row | {"center": "AB"[n % 2]} for n, row in enumerate(write_bags(200, signal=6))]
+    rows = [row | {"label": ("tumor", "normal")[n % 2]} if n % 10 < 2 else row for n, row in enumerate(rows)]
+    write_sheet("samples.csv", rows)
+    table, predictions, text = tables(bag_config(test_fraction=0.5))
+    predictions = predictions.merge(pd.DataFrame(rows)[["slide_id", "center"]])
+    pairs = predictions.query("label == 'tumor'").merge(predictions.query("label == 'normal'"), on=["seed", "center"])
+    assert table.auc_within_centers[0] == pytest.approx((pairs.p_tumor_x > pairs.p_tumor_y).mean(), abs=1e-5)
+    assert table.auc_center_alone[0] == pytest.approx(
+        auc(predictions.assign(p_tumor=predictions.center == "B")), abs=1e-5
+    )
+    assert table.auc_within_centers[0] < 0.65 < 0.7 < table.auc[0]
+    assert "AUC of the centre alone" in text
+
+
+@pytest.mark.parametrize(
+    ("centers", "split", "expected"), [("AB", {}, (False, 1)), ("AABBCCDD", {"holdout_center": "A"}, None)]
+)
+def test_centres_that_leave_nothing_to_compare(here, centers, split, expected):
+    write_sheet("samples.csv", [row | {"center": centers[n % len(centers)]} for n, row in enumerate(write_bags(48))])
+    table = tables(bag_config(**split or {"test_fraction": 0.3}))[0]
+    found = (table.auc_within_centers.notna()[0], table.auc_center_alone[0]) if "auc_center_alone" in table else None
+    assert found == expected
+
+
 def test_n_leaves_out_the_slides_of_a_fold_that_diverged(here):
     write_sheet("samples.csv", write_bags(50))
     for run in build(bag_config()).output("table", "main").task.cells[0].runs[:2]:

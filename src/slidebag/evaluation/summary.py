@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from slidebag.evaluation.audit import audit
+from slidebag.evaluation.centers import confounding
 from slidebag.evaluation.comparison import Comparison, compare
 from slidebag.evaluation.intervals import LEAST_PATIENTS, Resampled, resample, summarize
 from slidebag.evaluation.localization import Outlines, localization
@@ -40,7 +41,7 @@ def summarize_table(table: TableTask) -> Summary:
         row = identity | _scores(result, values) | {"diverged": len(cell.runs) - len(result.runs)}
         row |= {"reference": reference, "auc_diff_seeds": comparison.seeds or np.nan}
         row |= dict(zip(("auc_diff", "auc_diff_low", "auc_diff_high"), comparison.numbers, strict=True))
-        row |= localization(result, outlines) | audit(result)
+        row |= localization(result, outlines) | audit(result) | confounding(result)
         row |= {f"published_{name}": value for name, value in cell.published.items()}
         remarks = [_one_class(row), *_gaps(result, values), comparison.remark]
         rows.append(row | {"remarks": "; ".join(filter(None, remarks))})

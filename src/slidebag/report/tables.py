@@ -14,8 +14,26 @@ from slidebag.report.captions import BY_CENTER, caption
 from slidebag.store.paths import TABLES, centers_path, predictions_path, sections_path, validation_path
 from slidebag.targets.base import TARGETS
 
-LOCALIZATION = {"gate_auc": "Gate AUC", "attention_auc": "Attention AUC", "top_k_hit": "Top K holds a lesion tile"}
-AUDIT = {"cluster_center_ami": "Clusters and centre", "cluster_label_ami": "Clusters and label"}
+# Further views of a table: each one's title, its columns with their headings, and its caption.
+VIEWS = [
+    (
+        "What the centres explain",
+        {"auc": "AUC", "auc_within_centers": "AUC within centres", "auc_center_alone": "AUC of the centre alone"},
+        "Within centres, only slides of one centre are compared, so telling centres apart earns nothing; it is "
+        "empty if no centre has both sides of a comparison. "
+        "The centre alone scores a slide by its centre's training labels.",
+    ),
+    (
+        "Tiles against the outlines",
+        {"gate_auc": "Gate AUC", "attention_auc": "Attention AUC", "top_k_hit": "Top K holds a lesion tile"},
+        "Means over runs and outlined test slides.",
+    ),
+    (
+        "What the dictionary follows",
+        {"cluster_center_ami": "Clusters and centre", "cluster_label_ami": "Clusters and label"},
+        "Adjusted mutual information on training slides: 0 by chance, 1 at most.",
+    ),
+]
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "Δ": r"$\Delta$", "β": r"$\beta$", "µ": r"$\mu$"}
 LATEX |= {character: "\\" + character for character in "&%$#_{}"}
@@ -73,17 +91,9 @@ def sections(table: TableTask, cells: pd.DataFrame, centers: pd.DataFrame) -> li
             ]
         )
     found = [_remarked(Section(table.title, header, rows, caption(table, cells)), cells)]
-    extras = [
-        ("Tiles against the outlines", LOCALIZATION, "Means over runs and outlined test slides."),
-        (
-            "What the dictionary follows",
-            AUDIT,
-            "Adjusted mutual information on training slides: 0 by chance, 1 at most.",
-        ),
-    ]
-    for title, columns, legend in extras:
+    for title, columns, legend in VIEWS:
         if set(columns) <= set(cells):
-            values = cells[list(columns)].dropna(how="all")
+            values = cells[list(columns)].dropna(how="all", subset=[name for name in columns if name not in headings])
             rows = [[*names[number], *(_number(value, "") for value in row)] for number, *row in values.itertuples()]
             found.append(Section(title, [*lead, *columns.values()], rows, legend))
     if len(centers):
