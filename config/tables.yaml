@@ -11,6 +11,7 @@ experiments:
   # Lin et al., "Interventional bag multi-instance learning", CVPR 2023
   ibmil_baseline: {encoder: resnet18, aggregator: abmil, decision: youden, seeds: 5}
   ibmil: {from: ibmil_baseline, method: ibmil, clusters: 8}
+  remix: {from: ibmil_baseline, method: remix} # which its supplement discusses, and does not run
 
 sweeps:
   aggregators: [mean, max, abmil, clam_sb, dsmil, transmil, dtfd]
@@ -72,11 +73,12 @@ tables:
     vary: {cohort: subtyping_cohorts, encoder: encoders}
     rows: [ibmil_baseline, {experiment: ibmil, vary: {clusters: [2, 4, 8, 16]}}]
   ibmil_baselines:
-    title: IBMIL beside augmentation and stain normalisation
+    title: IBMIL beside augmentation, ReMix and stain normalisation
     rows:
       - {experiment: ibmil_baseline, label: ABMIL}
       - {experiment: ibmil_baseline, label: ABMIL + MoCo v2 augmentation, set: {augment: mocov2}}
       - {experiment: ibmil, label: ABMIL + IBMIL}
+      - {experiment: remix, label: ABMIL + ReMix}
       - {experiment: ibmil_baseline, label: ABMIL + stain normalisation, vary: {stain: [macenko, reinhard]}}
 
 figures:

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds two of the demo's tables through a real one-node SLURM on loopback, and compares them with a local run's.
+# Builds two of the demo's tables, and one with the documented plug-in, through a real one-node SLURM on loopback, and
+# compares them with a local run's.
 #
 #   tests/slurm.sh [a folder in which the demo has been run]
 #
@@ -7,7 +8,7 @@
 # /etc/slurm/slurm.conf, because Snakemake's plugin does not pass SLURM_CONF on. The node's two GPUs are pretend ones.
 set -euo pipefail
 
-tables=(results/tables/vib_stages.csv results/tables/ibmil_baselines.csv)
+tables=(results/tables/vib_stages.csv results/tables/ibmil_baselines.csv results/tables/plugin.csv)
 work=$(mktemp -d)
 local_run=${1:-$work/local}
 node=$(hostname -s)
@@ -46,6 +47,13 @@ NodeName=$node NodeAddr=127.0.0.1 CPUs=$(nproc) RealMemory=16000 Gres=gpu:2
 PartitionName=main Nodes=$node Default=YES State=UP
 CONF
 printf 'Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n' >/etc/slurm/gres.conf
+awk '/^```/ { if (inside) exit; inside = 1; next } inside' "$(dirname "$0")/../docs/plugins.md" >"$work/top_tiles.py"
+cat >"$work/config.yaml" <<CONFIG
+include: config
+plugins: $work/top_tiles.py
+tables: {plugin: {rows: [ibmil_baseline, ibmil], set: {aggregator: top_tiles}}}
+CONFIG
+run=(slidebag run "${tables[@]}" "--configfile=$work/config.yaml")
 mungekey --create --keyfile "$work/munge.key"
 munged --force --key-file "$work/munge.key" --socket "$work/munge.socket" --pid-file "$work/munged.pid" \
     --log-file "$work/munged.log" --seed-file "$work/munged.seed"
@@ -53,9 +61,9 @@ slurmctld
 slurmd
 timeout 60 sh -c 'until sinfo --noheader --format %t | grep -qx idle; do sleep 1; done'
 
-(cd "$work/cluster" && slidebag run "${tables[@]}" --workflow-profile slurm --slurm-no-account \
+(cd "$work/cluster" && "${run[@]}" --workflow-profile slurm --slurm-no-account \
     --slurm-status-command squeue --slurm-init-seconds-before-status-checks 3)
-(cd "$local_run" && slidebag run "${tables[@]}")
+(cd "$local_run" && "${run[@]}")
 
 jobs=$(scontrol show job --oneliner)
 for rule in encode train finetune predict; do

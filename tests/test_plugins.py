@@ -28,7 +28,7 @@ from slidebag.aggregators.base import AGGREGATORS
 from slidebag.features.hdf5 import read_features
 
 EXAMPLE, ENCODER_EXAMPLE, _ = documented("plugins.md")
-METHODS = ["baseline", "ibmil", "stage1", "stage2", "stage3"]
+METHODS = ["baseline", "ibmil", "stage1", "stage2", "stage3", "remix"]
 
 # It asks for coordinates, and keeps a statistic in a buffer.
 PLACED = """
@@ -80,6 +80,7 @@ class Tiny(slidebag.Encoder):
 def on_slides():
     config = small_config("", main={"rows": METHODS}) | {"plugins": ["placed.py", "tiny.py"]}
     config["experiments"]["baseline"] = {"encoder": "tiny", "aggregator": "placed", "seeds": 1, "epochs": 2, "lr": 0.01}
+    config["experiments"]["remix"] = {"from": "stage3", "method": "remix", "prototypes": 3}
     return config | {"targets": ["main", *METHODS]}
 
 

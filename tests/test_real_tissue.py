@@ -75,5 +75,5 @@ def test_the_benchmarks_mosaics_fit_their_configs_and_outlines(data, here):
     for row in sheet.dropna().itertuples():
         assert read_lesions(Path("confounded", row.annotation)).area == row.tumor_tiles * SIDE**2
     Path("nodes").symlink_to("confounded")
-    for name, tables in {"nodes": ["stages", "shift", "int8"], "confounded": ["confounded"]}.items():
+    for name, tables in {"nodes": ["stages", "shift", "int8", "remix", "mixes"], "confounded": ["confounded"]}.items():
         assert list(planned(read_yaml(ROOT / f"benchmarks/configs/{name}.yaml")).config.tables) == tables

@@ -1,5 +1,5 @@
 use rule stored as train with:
-    """Train all seeds and folds of a cell on bags of features: a baseline, stage 1, stage 3 or IBMIL."""
+    """Train all seeds and folds of a cell on bags of features: a baseline, stage 1, stage 3, IBMIL or ReMix."""
     input:
         features=plan.input("features"),
         dictionaries=plan.input("dictionaries"),  # for IBMIL

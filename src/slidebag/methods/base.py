@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     import torch
 
     from slidebag.features.encoder import TileEncoder
+    from slidebag.mil.bags import Bags
     from slidebag.mil.contract import BagModel, Network
+    from slidebag.mil.training import Labelled
 
 
 class Parts(Protocol):
@@ -52,6 +54,10 @@ class Method(Component):
         """What must be built from its runs' parents first: for each input of its rule, the step and its task."""
         return {}
 
+    def feed(self, bags: "Bags", train: "Labelled", seed: int) -> tuple["Bags", "Labelled"]:
+        """What the training loop reads bags from, and the names of those that it trains on."""
+        return bags, train
+
     @property
     def prediction_top_k(self) -> int | None:
         """How many tiles it predicts from, where that is no part of its training."""
@@ -66,8 +72,9 @@ class Method(Component):
 METHODS = Registry("method", Method, "slidebag.methods")
 
 
-def method_of(run: Run) -> type[Method]:
-    return METHODS.exactly(run.method.name, None) if run.method else METHODS.default
+def method_of(run: Run) -> Method:
+    """With the options that `Run.method` holds."""
+    return METHODS.chosen(run.method) if run.method else METHODS.default()
 
 
 def methods_giving(*gifts: str) -> str:

@@ -2,6 +2,7 @@ from functools import partial
 
 from slidebag.concurrency import Allocation
 from slidebag.devices import lease, spare_bytes
+from slidebag.methods.base import method_of
 from slidebag.mil.bags import Bags
 from slidebag.mil.training import fit
 from slidebag.models.assembly import Assembler
@@ -19,5 +20,6 @@ def train(task: TrainTask, allocation: Allocation) -> None:
             bags = bags or Bags(partial(read_bag, width=width), device, spare_bytes(device, allocation.memory_mb))
             bags.keep_only(paths for paths, _ in [*training, *validation])
             model = untrained(spec, Assembler(device), width)
-            history = fit(model, bags, training, validation, spec.training, spec.seed)
+            fed = method_of(spec).feed(bags, training, spec.seed)
+            history = fit(model, *fed, validation, spec.training, spec.seed)
             finish(spec, model, history, bags, width, () if spec.gate or spec.dictionary else training)

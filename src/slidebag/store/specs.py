@@ -188,7 +188,7 @@ class Run(Spec):
     features: Features
     aggregator: Choice
     training: Training
-    method: Choice | None = None  # beyond the baseline; its options are in the parts below
+    method: Choice | None = None  # beyond the baseline, with those of its options that the parts below do not hold
     augment: Choice | None = None
     gate: Gate | None = None
     tuning: Tuning | None = None
@@ -200,6 +200,8 @@ class Run(Spec):
         choices = {role: getattr(self, role) for role in ("target", "aggregator", "method")}
         for role, choice in choices.items():
             fields[role] = [choice.version, choice.plugin] if choice and (choice.version or choice.plugin) else None
+        if self.method and self.method.options:
+            fields["method"] = self.method.key
         fields["classes"] = target.pop("outputs")
         head = {"aggregator": self.aggregator.name} | self.aggregator.options | target
         return fields | {"head": digest(["Head", 1, head])}
