@@ -263,6 +263,13 @@ def test_stage_2_refuses_blocks_that_the_features_do_not_use(project):
         build(on_slides() | {"targets": ["stage2"]})
 
 
+def test_check_lets_a_plug_ins_download_wait(here, capsys):
+    download = "__import__('huggingface_hub').hf_hub_download('nobody/nothing', 'model.safetensors')"
+    Path("tiny.py").write_text(TINY.replace("torch.manual_seed(5)", download))
+    checked({"plugins": "tiny.py", "cohorts": {"c": {"synthetic": {}}}, "experiments": {"e": {"encoder": "tiny"}}})
+    assert "the weights of 'tiny' are not here yet" in capsys.readouterr().out
+
+
 def test_the_documented_encoder_keeps_the_contract_and_wants_weights(here):
     Path("my_encoder.py").write_text(ENCODER_EXAMPLE)
     slidebag.check_plugin("my_encoder.py")

@@ -15,8 +15,7 @@ from slidebag.concurrency import allocated_cores, read_ahead
 from slidebag.config.schema import load_config
 from slidebag.config.yaml_files import read_yaml
 from slidebag.encoders.base import NotDownloaded
-from slidebag.encoders.timm_models import stored_encoder
-from slidebag.errors import SlidebagError, listing, raise_all
+from slidebag.errors import SlidebagError, explain, listing, raise_all
 from slidebag.graph.graph import Graph
 from slidebag.graph.plan import Plan, cohort_summary
 from slidebag.plugins import blaming_plugins
@@ -182,27 +181,27 @@ def _weights_named(plan: Plan, problems: list[str]) -> Iterator[Weights]:
 def _feature_width(spec: Weights, int8: bool, graph: Graph, problems: list[str]) -> int:
     import torch
     from huggingface_hub import constants
+    from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
 
     from slidebag.features.encoder import TileEncoder
     from slidebag.features.weights import fetch_weights, load_weights
-    from slidebag.models.contracts import check_encoder
+    from slidebag.models.contracts import check_encoder_of
 
     offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True  # look in the hub's cache, and no further
     try:
         checkpoint = Path(graph.locations[spec.checkpoint]["path"]) if spec.checkpoint else None
         precision = "int8" if int8 else "fp32"
         with blaming_plugins():
-            if spec.plugin:
-                check_encoder(stored_encoder(spec.name, spec.plugin), spec.arguments or {})
+            check_encoder_of(spec)
             weights = load_weights(spec.path) if spec.path.exists() else fetch_weights(spec, checkpoint)
             return TileEncoder(*weights, precision)(torch.zeros(1, 3, 224, 224)).shape[1]
-    except SlidebagError as error:
-        if isinstance(error, NotDownloaded) and not offline:
+    except (SlidebagError, OSError) as error:
+        if isinstance(error, NotDownloaded | LocalEntryNotFoundError | OfflineModeIsEnabled) and not offline:
             print(
                 f"\nNote: the weights of '{spec.name}' are not here yet; the first run gets them from huggingface.co."
             )
         else:
-            problems.append(str(error))
+            problems.append(explain(error))
     finally:
         constants.HF_HUB_OFFLINE = offline
     return USUAL_WIDTH

@@ -13,11 +13,8 @@ from slidebag.records import validated
 
 MOST_CELLS = 10_000
 OWN = "test"  # the name of a cohort's own test set
-FIGURE_NEEDS = {
-    "selection": ("gate", "encoder"),
-    "tsne": ("dictionary",),
-    "attention": ("dictionary",),
-}  # of its method
+# What the method of a figure's experiment must give.
+FIGURE_NEEDS = {"selection": ("gate", "encoder"), "tsne": ("dictionary",), "attention": ("dictionary",)}
 
 
 @dataclass(frozen=True)

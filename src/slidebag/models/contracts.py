@@ -13,6 +13,7 @@ from slidebag.aggregators.base import Aggregator
 from slidebag.components import Component
 from slidebag.config.schema import check_aggregator_settings
 from slidebag.encoders.base import Encoder
+from slidebag.encoders.timm_models import stored_encoder
 from slidebag.errors import SlidebagError
 from slidebag.methods.ibmil.intervention import intervene
 from slidebag.mil.bags import Bag
@@ -21,7 +22,7 @@ from slidebag.mil.training import learned, restore
 from slidebag.models.assembly import build_network
 from slidebag.plugins import blaming_plugins, use_plugins
 from slidebag.records import validated
-from slidebag.store.specs import Choice
+from slidebag.store.specs import Choice, Weights
 from slidebag.targets.base import TARGETS
 
 SIZES = (1, 7, 300)
@@ -91,6 +92,12 @@ def _aggregator_rules(build: Callable[[], Network], bag: Bag, outputs: int) -> I
     adjusted = intervene(twin, torch.randn(3, shape[1])).train()
     adjusted.loss(bag.through(adjusted, label), label).backward()
     yield "take its logits from `self.classifier`, for IBMIL", adjusted.classifier.linear.weight.grad is not None
+
+
+def check_encoder_of(weights: Weights) -> None:
+    """If it is a plug-in's."""
+    if weights.plugin:
+        check_encoder(stored_encoder(weights.name, weights.plugin), weights.arguments or {})
 
 
 def check_encoder(encoder: Encoder, arguments: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from slidebag.features.encoder import TileEncoder
 from slidebag.features.extraction import encode_batches
 from slidebag.features.tiles import TileReader
 from slidebag.features.weights import fetch_weights
+from slidebag.models.contracts import check_encoder_of
 from slidebag.plugins import PluginFiles, blaming_plugins, use_plugins
 from slidebag.records import validated
 from slidebag.slides.grid import Grid, lay_tiles
@@ -52,6 +53,7 @@ class SlideEncoder:
         self.spec = experiment.features(self.tiling, partial(fingerprint, whole=True))
         assert self.spec.weights and self.spec.precision
         with blaming_plugins(), torch.random.fork_rng(devices=[]):
+            check_encoder_of(self.spec.weights)
             self.network = TileEncoder(*fetch_weights(self.spec.weights, experiment["weights"]), self.spec.precision)
 
     def to(self, device: torch.device) -> Self:

@@ -1,10 +1,9 @@
 from pathlib import Path
 
-from slidebag.encoders.timm_models import stored_encoder
 from slidebag.errors import SlidebagError
 from slidebag.features.weights import fetch_weights
 from slidebag.files import save_arrays, write_text
-from slidebag.models.contracts import check_encoder
+from slidebag.models.contracts import check_encoder_of
 from slidebag.steps.lineage import current
 from slidebag.store.locations import location
 from slidebag.store.tasks import WeightsTask
@@ -15,8 +14,7 @@ def store_weights(task: WeightsTask) -> None:
     spec = task.weights
     if current(spec.path):
         return
-    if spec.plugin:
-        check_encoder(stored_encoder(spec.name, spec.plugin), spec.arguments or {})
+    check_encoder_of(spec)
     arrays, about = fetch_weights(spec, Path(location(spec.checkpoint).path) if spec.checkpoint else None)
     pin = spec.path.with_suffix(".sha256")
     if pin.exists() and pin.read_text() != about["sha256"]:
