@@ -20,6 +20,7 @@ def forced(rule, path):
 
 
 wildcard_constraints:
+    step="[a-z_]+",
     job="[^/]+",
     name="[^/]+",
 

@@ -1,7 +1,7 @@
 use rule stored as synthesize with:
     """Make a synthetic cohort's slides."""
     output:
-        "results/store/receipts/{step,synthesize}/{job}.json",
+        "results/store/receipts/synthesize/{step}-{job}.json",
 
 
 use rule stored as tile with:
@@ -9,13 +9,13 @@ use rule stored as tile with:
     input:
         slides=plan.input("slides"),  # if they are synthetic
     output:
-        "results/store/receipts/{step,tile}/{job}.json",
+        "results/store/receipts/tile/{step}-{job}.json",
 
 
 use rule stored as weights with:
     """Fetch and check an encoder's weights, once, on the submitting node."""
     output:
-        "results/store/receipts/{step,weights}/{job}.json",
+        "results/store/receipts/weights/{step}-{job}.json",
     localrule: True
 
 
@@ -26,7 +26,7 @@ use rule stored as encode with:
         weights=plan.input("weights"),
         tuned=plan.input("tuned"),  # in stage 3, the encoder that stage 2 trained
     output:
-        "results/store/receipts/{step,encode}/{job}.json",
+        "results/store/receipts/encode/{step}-{job}.json",
 
 
 use rule stored as corrupt with:
@@ -36,10 +36,10 @@ use rule stored as corrupt with:
         weights=plan.input("weights"),
         tuned=plan.input("tuned"),
     output:
-        "results/store/receipts/{step,corrupt}/{job}.json",
+        "results/store/receipts/corrupt/{step}-{job}.json",
 
 
 use rule stored as import_features with:
     """Check a shard of another tool's feature files, and copy them into the store."""
     output:
-        "results/store/receipts/{step,import_features}/{job}.json",
+        "results/store/receipts/import_features/{step}-{job}.json",

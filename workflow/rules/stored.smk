@@ -1,7 +1,7 @@
 rule stored:
-    """What all rules that write to the store inherit. Each names its step in its output, and runs that script."""
+    """What all rules that write to the store inherit. `step` is the rule's name, and picks its script."""
     output:
-        "results/store/receipts/{step,stored}/{job}.json",
+        "results/store/receipts/stored/{step}-{job}.json",
     log:
         "results/logs/{step}/{job}.log",
     benchmark:

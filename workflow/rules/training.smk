@@ -4,7 +4,7 @@ use rule stored as train with:
         features=plan.input("features"),
         dictionaries=plan.input("dictionaries"),  # for IBMIL
     output:
-        "results/store/receipts/{step,train}/{job}.json",
+        "results/store/receipts/train/{step}-{job}.json",
 
 
 use rule stored as finetune with:
@@ -14,7 +14,7 @@ use rule stored as finetune with:
         features=plan.input("features"),
         weights=plan.input("weights"),
     output:
-        "results/store/receipts/{step,finetune}/{job}.json",
+        "results/store/receipts/finetune/{step}-{job}.json",
 
 
 use rule stored as dictionary with:
@@ -22,7 +22,7 @@ use rule stored as dictionary with:
     input:
         runs=plan.input("runs"),
     output:
-        "results/store/receipts/{step,dictionary}/{job}.json",
+        "results/store/receipts/dictionary/{step}-{job}.json",
 
 
 use rule stored as predict with:
@@ -32,4 +32,4 @@ use rule stored as predict with:
         features=plan.input("features"),
         weights=plan.input("weights"),  # for stage 2, which encodes the tiles that it chooses
     output:
-        "results/store/receipts/{step,predict}/{job}.json",
+        "results/store/receipts/predict/{step}-{job}.json",

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import cache
 
 # Compared without case, spaces or punctuation. `None` is not among them: it is a common name for a class.
 PLACEHOLDER = re.compile(
@@ -52,6 +53,7 @@ def id_key(text: str) -> str:
     return whole[1] if whole else folded(text)
 
 
+@cache  # each fold asks again
 def patient_key(text: str) -> str:
     """What two spellings of one patient have in common: `7`, `007` and `7.0`, or `P-07` and `p7`."""
     text = unicodedata.normalize("NFKC", text)

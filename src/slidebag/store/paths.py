@@ -25,7 +25,8 @@ FINGERPRINTS = STORE / "fingerprints.json"
 
 
 def receipt_path(step: str, name: str) -> Path:
-    return RECEIPTS / step / f"{name}.json"
+    """The folder lets Snakemake find the rule at once, and the prefix gives that rule its `step` wildcard."""
+    return RECEIPTS / step / f"{step}-{name}.json"
 
 
 def manifest_path(key: str) -> Path:

@@ -22,6 +22,7 @@ from slidebag.graph import resources
 from slidebag.graph.jobs import Job
 from slidebag.graph.outputs import OutputTask, output_files, written_files
 from slidebag.graph.plan import Plan
+from slidebag.startup import collect_garbage_rarely
 from slidebag.store.forced import mark_forced
 from slidebag.store.paths import ERRORS, MODELS, SPLITS
 from slidebag.store.receipts import lock_results
@@ -35,6 +36,7 @@ class Planner:
 
         The config files are read again here, because Snakemake's reading changes what was typed.
         """
+        collect_garbage_rarely()  # the plan and Snakemake's graph are many lasting objects
         self._has_gpu = cache(has_gpu)
         self._lock: BaseFileLock | None = None
         with exit_on_error():
