@@ -52,6 +52,11 @@ def chosen_device(device: str | torch.device | None) -> torch.device:
     return torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it is a processor with instructions for that. Others would emulate it, slowly."""
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def spare_bytes(device: torch.device, allowed_mb: int | None = None) -> int:
     """How much a job may fill with bags or activations: half of what is free, and of what it was allotted."""
     if device.type == "cuda":

@@ -99,6 +99,12 @@ def load_arrays(path: Path, prefix: str = "") -> dict[str, "np.ndarray"]:
         return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
 
 
+def load_rows(path: Path, name: str, start: int, stop: int) -> "np.ndarray":
+    """Without reading the rest."""
+    with _opened(path) as file:
+        return file.get_slice(name)[start:stop]
+
+
 def content_hash(arrays: Mapping[str, "np.ndarray"]) -> str:
     hasher = hashlib.sha256()
     for name in sorted(arrays):
@@ -110,6 +116,21 @@ def content_hash(arrays: Mapping[str, "np.ndarray"]) -> str:
 def verify_arrays(path: Path) -> None:
     if (checksum := load_about(path).get("checksum")) and checksum != content_hash(load_arrays(path)):
         raise SlidebagError(f"{path} has changed since it was written. Delete it, and run the workflow again.")
+
+
+def save_progress(path: Path, state: dict[str, Any]) -> None:
+    """Tensors and plain values of an unfinished training."""
+    import torch
+
+    torch.save(state, data := io.BytesIO())  # torch's own writer hides a full disk's error
+    write_bytes(path, data.getvalue())
+
+
+def load_progress(path: Path | None) -> dict[str, Any]:
+    """Empty if there is none."""
+    import torch
+
+    return torch.load(path, map_location="cpu", weights_only=True) if path and path.exists() else {}
 
 
 def check_format(path: Path, found: int, supported: int) -> None:

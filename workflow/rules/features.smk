@@ -19,12 +19,22 @@ use rule stored as weights with:
     localrule: True
 
 
+use rule stored as learn_stain with:
+    """Train a stain normaliser on one fold's training slides."""
+    input:
+        tiles=plan.input("tiles"),
+        weights=plan.input("weights"),  # of the network behind its content loss
+    output:
+        "results/store/receipts/learn_stain/{step}-{job}.json",
+
+
 use rule stored as encode with:
     """Encode a shard of slides."""
     input:
         tiles=plan.input("tiles"),
         weights=plan.input("weights"),
-        tuned=plan.input("tuned"),  # in stage 3, the encoder that stage 2 trained
+        tuned=plan.input("tuned"),  # in stage 3, the encoder that was fine-tuned
+        stain=plan.input("stain"),  # if it is learned
     output:
         "results/store/receipts/encode/{step}-{job}.json",
 
@@ -35,6 +45,7 @@ use rule stored as corrupt with:
         tiles=plan.input("tiles"),
         weights=plan.input("weights"),
         tuned=plan.input("tuned"),
+        stain=plan.input("stain"),
     output:
         "results/store/receipts/corrupt/{step}-{job}.json",
 

@@ -10,11 +10,21 @@ use rule stored as train with:
 use rule stored as finetune with:
     """Stage 2: train the encoder on each slide's top K tiles, for one seed and fold."""
     input:
-        gate=plan.input("gate"),  # stage 1, which ranks the tiles by their features
+        guide=plan.input("guide"),  # stage 1, which ranks the tiles by their features
         features=plan.input("features"),
         weights=plan.input("weights"),
     output:
         "results/store/receipts/finetune/{step}-{job}.json",
+
+
+use rule stored as train_tiles with:
+    """Train the encoder to classify single tiles, by their outlines or its own evidence, for one seed and fold."""
+    input:
+        guide=plan.input("guide"),  # the baseline, which gives the first evidence
+        features=plan.input("features"),
+        weights=plan.input("weights"),
+    output:
+        "results/store/receipts/train_tiles/{step}-{job}.json",
 
 
 use rule stored as dictionary with:

@@ -14,10 +14,10 @@ from slidebag.graph.plan import Plan
 from slidebag.store import paths
 from slidebag.store.paths import receipt_path
 from slidebag.store.receipts import lock_results
-from slidebag.store.tasks import TileTask, TrainTask
+from slidebag.store.tasks import StainTask, TileTask, TrainTask
 
 # Splits, logs and whatever users put under results/ themselves are never touched.
-STORES = ("synthetic", "tiles", "weights", "features", "runs", "dictionaries", "predictions", "receipts", "manifests")
+STORES = "synthetic tiles weights stains features runs dictionaries predictions receipts manifests"
 OURS = re.compile(r".*\b[0-9a-f]{16}(-[0-9a-f]{8})?\.(h5|safetensors|json)|synthetic_\w+\.(tif|geojson)|\.partial-.*")
 
 
@@ -56,7 +56,7 @@ def _reached(config: Path, skip_missing: bool) -> set[Path]:
     for job in plan.graph.jobs.values():
         products = job.task.products()
         keep |= {job.receipt, *products}
-        if isinstance(job.task, TrainTask):  # a run's scratch folder, while it is unfinished
+        if isinstance(job.task, TrainTask | StainTask):  # its scratch folder, while it is unfinished
             keep |= {path.with_suffix(".partial") for path in products if not path.exists()}
         if isinstance(job.task, TileTask):
             keys = plan.graph.manifests[job.task.slides]
@@ -74,7 +74,7 @@ def _candidates() -> list[Path]:
     """A named output is known by its stamp, and a mask picture by the file of tiles that it shows."""
     stored = [
         path
-        for name in STORES
+        for name in STORES.split()
         for path in (paths.STORE / name).rglob("*")
         if OURS.fullmatch(path.name) or path.parent.suffix == ".partial"
     ]

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from slidebag.aggregators.base import AGGREGATORS, Aggregator
-from slidebag.components import Registry
 from slidebag.config.schema import Config, check_aggregator_settings
 from slidebag.encoders.base import ENCODERS
 from slidebag.encoders.timm_models import encoder_named
@@ -16,7 +15,7 @@ from slidebag.methods.base import METHODS, Method, methods_giving
 from slidebag.records import Strict, validated
 from slidebag.store.specs import Choice, Features, Tiling, Training, Weights
 from slidebag.targets.base import Target
-from slidebag.transforms.base import AUGMENTATIONS, STAINS
+from slidebag.transforms.base import AUGMENTATIONS, STAINS, Stain
 
 # The settings that all stages have in common, with their defaults.
 SHARED: dict[str, Any] = {
@@ -27,6 +26,7 @@ SHARED: dict[str, Any] = {
     "normalization": None,
     "precision": "mixed",
     "stain": "none",
+    **{name: field.default for stain in STAINS.values() for name, field in stain.model_fields.items()},
     "augment": "none",
     "seeds": 3,
     "decision": "argmax",
@@ -43,9 +43,10 @@ class Stage:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        chosen = {"aggregator": AGGREGATORS.default.name, "recipe": "default"} | self.stated
+        chosen: dict[str, Any] = {"aggregator": AGGREGATORS.default.name, "recipe": "default"} | self.stated
         defaults = AGGREGATORS[chosen["aggregator"]].defaults(chosen["recipe"])
-        return defaults | self.kind.training | self.method.model_dump() | chosen
+        epochs = (defaults | self.kind.training | chosen)["epochs"]
+        return defaults | self.kind.training_for(epochs) | self.method.model_dump() | chosen
 
     @cached_property
     def method(self) -> Method:
@@ -115,12 +116,12 @@ class Experiment:
         """The stages that a setting goes to, last first.
 
         A method's option goes to the last stage of that method. Any other goes to the last stage of all, and on to
-        those that must be trained as it is.
+        those that it passes the setting to.
         """
         backwards = range(len(self.stages) - 1, -1, -1)
         if any(name in method.model_fields for method in METHODS.values()):
             return [number for number in backwards if name in self.stages[number].kind.model_fields][:1]
-        first = next(number for number in backwards if not self.stages[number].kind.shares_training)
+        first = next(number for number in backwards if not self.stages[number].kind.passes_on(name))
         return [number for number in backwards if number >= first]
 
     def followed_by(self, method: type[Method]) -> "Experiment":
@@ -145,16 +146,17 @@ class Experiment:
             arguments=self["encoder_args"],
             normalization=scaling and (scaling.mean, scaling.std),
         )
-        return Features(
-            tiling=tiling, weights=weights, precision=self["precision"], stain=self._chosen("stain", STAINS)
-        )
+        stain = self.stain.choice if self.stain else None
+        return Features(tiling=tiling, weights=weights, precision=self["precision"], stain=stain)
+
+    @property
+    def stain(self) -> Stain | None:
+        kind = STAINS.get(self["stain"])
+        return kind(**_fields_of(kind, self.shared)) if kind else None
 
     @property
     def augment(self) -> Choice | None:
-        return self._chosen("augment", AUGMENTATIONS)
-
-    def _chosen(self, setting: str, registry: Registry) -> Choice | None:
-        return None if self[setting] == "none" else registry[self[setting]]().choice
+        return None if self["augment"] == "none" else AUGMENTATIONS[self["augment"]]().choice
 
 
 def resolve(config: Config, name: str, chain: tuple[str, ...] = ()) -> Experiment:

@@ -12,11 +12,13 @@ from slidebag.errors import raise_all, unknown
 from slidebag.methods.base import METHODS
 from slidebag.records import Strict
 from slidebag.targets.base import TARGETS
+from slidebag.transforms.base import STAINS
 
 
 def components_with_options() -> Iterator[type[Component]]:
     """One by one, so that an installed plug-in is imported only if no other component has the option."""
     yield from METHODS.values()
+    yield from STAINS.values()
     yield from AGGREGATORS.values()
 
 
@@ -66,7 +68,8 @@ def or_none(registry: Registry) -> AfterValidator:
 def check_declaration(aggregator: type[Aggregator], other_settings: Collection[str]) -> None:
     """Refuse an option that would mean something else too, and a default that would reach nothing."""
     where, options = f"The aggregator '{aggregator.name}'", list(aggregator.model_fields)
-    taken = {*other_settings, "outputs", *(name for method in METHODS.values() for name in method.model_fields)}
+    others: list[type[Component]] = [*METHODS.values(), *STAINS.values()]
+    taken = {*other_settings, "outputs", *(name for each in others for name in each.model_fields)}
     raise_all(
         f"{where} has the option `{name}`, which is a setting of slidebag's own. Rename it or, for a default of the "
         "optimiser, put it in `training`."

@@ -1,6 +1,6 @@
 """Refusing settings that would change nothing, so that no table shows a setting that its numbers do not reflect."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from slidebag.aggregators.base import AGGREGATORS, Aggregator
 from slidebag.config.experiments import Experiment, Stage
@@ -8,6 +8,7 @@ from slidebag.config.options import owners
 from slidebag.config.schema import Config, Settings
 from slidebag.config.tables import CellConfig
 from slidebag.errors import SlidebagError, listing
+from slidebag.transforms.base import STAINS
 
 SPELT_IN_SEVERAL_WAYS = ("seeds", "weights")  # a count or a list; two paths to one file
 
@@ -15,7 +16,7 @@ SPELT_IN_SEVERAL_WAYS = ("seeds", "weights")  # a count or a list; two paths to 
 def unused_settings(
     config: Config, experiments: dict[str, Experiment], tables: dict[str, list[CellConfig]]
 ) -> Iterator[str]:
-    """Aggregator settings that reach no aggregator that has them. Where a table varies that, they are defaults."""
+    """Options that reach no component that has them. Where a table varies the aggregator, its are defaults."""
     cells = [CellConfig(name, name, experiment, {}) for name, experiment in experiments.items()]
     cells += [cell for each in tables.values() for cell in each]
     for name, stated in config.experiments.items():
@@ -34,7 +35,10 @@ def _ancestry(config: Config, name: str | None) -> Iterator[str]:
         name = config.experiments[name].parent
 
 
-def _unused(where: str, settings: Iterable[str], cells: list[CellConfig]) -> Iterator[str]:
+def _unused(where: str, settings: Collection[str], cells: list[CellConfig]) -> Iterator[str]:
+    for setting, stain in ((setting, stain) for setting in settings for stain in STAINS):
+        if setting in STAINS[stain].model_fields and all(cell.experiment["stain"] != stain for cell in cells):
+            yield f"{where}: `{setting}` has no effect without `stain: {stain}`. Remove it, or choose that."
     if any("aggregator" in cell.varied for cell in cells):
         return
     stages = [stage for cell in cells for stage in cell.experiment.stages]

@@ -51,7 +51,7 @@ def localization(result: CellResult, outlines: Outlines) -> dict[str, float]:
                 values["top_k_hit"].append(lesion[tiles["selected"]].any())
             for kind in ("gate", "attention"):
                 # Stage 2 attends only to its chosen tiles, so it has no attention to rank the whole slide by.
-                whole = kind in tiles and not (kind == "attention" and METHODS[result.cell.method].reads_pixels)
+                whole = kind in tiles and not (kind == "attention" and METHODS[result.cell.method].sees_chosen_only)
                 if whole and lesion.any() and not lesion.all():
                     values[f"{kind}_auc"].append(binary_auc(lesion, tiles[kind])[0])
     return {column: float(np.mean(found)) if found else np.nan for column, found in values.items()}

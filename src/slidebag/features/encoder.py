@@ -1,7 +1,7 @@
 """A tile encoder, ready to run: its network, its own normalisation, and its input size."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any, Self
@@ -12,6 +12,7 @@ from timm.models import resnet
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from slidebag.devices import has_bfloat16
 from slidebag.encoders.base import Encoder
 from slidebag.encoders.timm_models import stored_encoder
 from slidebag.errors import SlidebagError
@@ -29,6 +30,7 @@ class TileEncoder(nn.Module):
 
     mean: Tensor
     std: Tensor
+    tuning: bool  # whether the model around it is in training mode
 
     def __init__(self, arrays: Arrays, about: dict[str, Any], precision: str = "mixed") -> None:
         super().__init__()
@@ -56,7 +58,9 @@ class TileEncoder(nn.Module):
         return plain and pool is Encoder.pool and not self.about["input_size"]
 
     def train(self, mode: bool = True) -> Self:
-        return super().train(False)
+        super().train(False)
+        self.tuning = mode
+        return self
 
     def unfreeze(self, blocks: int) -> Self:
         """Let the last `blocks` train."""
@@ -95,7 +99,13 @@ class TileEncoder(nn.Module):
         images = (images - self.mean) / self.std
         if (size := self.about["input_size"]) and images.shape[-1] != size:
             images = self.component.resize(images, size)
-        # float16 is closer to float32 than bfloat16 is, but its gradients would underflow without loss scaling.
-        half = torch.bfloat16 if torch.is_grad_enabled() else torch.float16
-        with torch.autocast("cuda", dtype=half) if self.half_precision else nullcontext():
+        with self._autocast():
             return self.component.pool(self.network(images.contiguous(memory_format=torch.channels_last))).float()
+
+    def _autocast(self) -> AbstractContextManager:
+        """float16 is closer to float32 than bfloat16 is, but its gradients would underflow without loss scaling."""
+        if self.half_precision:
+            return torch.autocast("cuda", torch.bfloat16 if torch.is_grad_enabled() else torch.float16)
+        if self.precision == "mixed" and self.tuning and has_bfloat16(self.device):
+            return torch.autocast("cpu", torch.bfloat16)
+        return nullcontext()

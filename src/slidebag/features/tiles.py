@@ -1,19 +1,22 @@
 """A slide's tiles as an encoder sees them: read ahead on threads, moved to the device, and transformed there."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from math import isqrt
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from slidebag.concurrency import read_ahead
+from slidebag.files import load_about, load_arrays
 from slidebag.slides.grid import Grid
 from slidebag.slides.slide import Slide
-from slidebag.store.specs import Features
+from slidebag.store.specs import Features, Normalizer
 from slidebag.transforms.augmentations.batched import UNIFORMS
-from slidebag.transforms.base import AUGMENTATIONS, STAINS
+from slidebag.transforms.base import AUGMENTATIONS, STAINS, LearnedStain
 from slidebag.transforms.corruptions.chain import CorruptionChain
 
 BATCH_PIXELS = 64 * 256 * 256
@@ -21,19 +24,28 @@ BATCH_PIXELS = 64 * 256 * 256
 # part of the feature format: changing it means raising the VERSION of the Features spec.
 PATCH_SIDE = 2048
 STAIN_TILES, STAIN_PIXELS = 128, 200_000
+STAIN_BATCH = 8 * 3 * 256 * 256  # values, for a learned normaliser
+Locate = Callable[[Path], Path]  # from a path in the store to the file that stands in for it
 
 
 class TileReader:
     """`identity` seeds whatever is random about a tile, together with its position."""
 
-    def __init__(self, slide: Slide, grid: Grid, spec: Features, device: torch.device, identity: str) -> None:
+    def __init__(
+        self, slide: Slide, grid: Grid, spec: Features, device: torch.device, identity: str, locate: Locate = Path
+    ) -> None:
         assert spec.tiling
         self.slide, self.grid, self.spec, self.device = slide, grid, spec, device
         self.seed = zlib.crc32(identity.encode())
         self.scale = slide.scale(spec.tiling.mpp, spec.tiling.size, spec.tiling.tolerance)
         self.corruptions = spec.corruption and CorruptionChain(spec.corruption)
         self.augmentation = spec.augment and AUGMENTATIONS.chosen(spec.augment)
-        self.stain = STAINS.chosen(spec.stain).fit(self._sample_pixels()) if spec.stain else None
+        self.stain: Callable[[Tensor], Tensor] | None = None
+        if spec.normalizer:
+            path = locate(spec.normalizer.path)
+            self.stain = _learned(spec.normalizer.model_dump_json(), path, load_about(path)["checksum"], device)
+        elif spec.stain:
+            self.stain = STAINS.chosen(spec.stain).fit(self._sample_pixels())
 
     def batches(self, indices: np.ndarray, workers: int) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Indices into the grid, with their (B, 3, H, W) uint8 tiles on the device, corrupted if the spec says so.
@@ -84,3 +96,16 @@ class TileReader:
             tiles[:, :, ::step, ::step].permute(0, 2, 3, 1).reshape(-1, 3).cpu() for _, tiles in self.batches(chosen, 1)
         ]
         return torch.cat(samples).numpy() if samples else np.empty((0, 3), np.uint8)
+
+
+@lru_cache(maxsize=16)
+def _learned(spec: str, path: Path, _content: str, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """Loaded once for all slides."""
+    stain = STAINS.chosen(Normalizer.model_validate_json(spec).stain)
+    assert isinstance(stain, LearnedStain)
+    with torch.device("meta"):
+        network = stain.network()
+    state = {name: torch.from_numpy(value) for name, value in load_arrays(path, "model.").items()}
+    network.load_state_dict(state, assign=True)
+    network.requires_grad_(False).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return lambda images: torch.cat([network(part) for part in images.split(max(1, STAIN_BATCH // images[0].numel()))])

@@ -41,7 +41,7 @@ class TablePlanner:
             wanted[tested] += [*predictions.values(), *runs.validation.values()]
             inputs[tested].append(runs.scoring_inputs(predictions.values(), tested.source, tested.groups))
             inputs[tested].append(runs.validation_inputs())
-            notes += runs.cohort.notes + tested.source.notes
+            notes += runs.cohort.notes + tested.source.notes + runs.notes
             if config.experiment["decision"] != SHARED["decision"] and not runs.is_thresholded:
                 notes.append(f"{runs.cohort.name} has over two classes, so no threshold is fitted: the likeliest wins.")
         jobs = [scoring_job(self.graph, wanted[tested], merged(inputs[tested]), tested.source) for tested in wanted]

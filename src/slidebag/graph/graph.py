@@ -1,5 +1,6 @@
 """The graph: the cohorts read so far, the jobs that take their slides to features, and what all jobs are handed."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ from slidebag.graph.jobs import Inputs, Job
 from slidebag.graph.resources import Load, load_of
 from slidebag.records import digest, slug
 from slidebag.store.fingerprints import Fingerprints
-from slidebag.store.specs import Features, Tiling
-from slidebag.store.tasks import FeatureTask, Task, TileTask, WeightsTask
+from slidebag.store.specs import Features, Normalizer, Tiling, Weights
+from slidebag.store.tasks import FeatureTask, StainTask, Task, TileTask, WeightsTask
+from slidebag.transforms.base import LearnedStain
 
 
 class Graph:
@@ -31,6 +33,7 @@ class Graph:
         self.locations: dict[str, dict[str, Any]] = {key: {"path": str(path)} for key, path in plugins.in_use.items()}
         self._failures: dict[str, SlidebagError] = {}
         self._feature_jobs: dict[tuple[str, SlideSet], list[Job]] = {}
+        self._stain_jobs: dict[str, Job] = {}
         self.splits, self.truth = cache(self._splits), cache(self._truth)
 
     def cohort(self, name: str) -> Cohort:
@@ -78,17 +81,18 @@ class Graph:
 
         return [self.manifest({"train": labelled(fold.train), "val": labelled(fold.val)}) for fold in cohort.folds]
 
-    def _truth(self, slides: SlideSet, trained_on: Cohort, source: Cohort) -> str:
-        def annotation(sample: Sample) -> str | None:
-            if not sample.annotation:
-                return None
-            key = f"{sample.key}-outline" if source.config.synthetic else self.fingerprints(sample.annotation, True)
-            self.locations[key] = {"path": str(sample.annotation)}
-            return key
+    def outline(self, sample: Sample, source: Cohort) -> str | None:
+        """The key of its lesion outline."""
+        if not sample.annotation:
+            return None
+        key = f"{sample.key}-outline" if source.config.synthetic else self.fingerprints(sample.annotation, True)
+        self.locations[key] = {"path": str(sample.annotation)}
+        return key
 
+    def _truth(self, slides: SlideSet, trained_on: Cohort, source: Cohort) -> str:
         def row(sample: Sample, label: int) -> dict[str, Any]:
             known = {"id": sample.id, "key": sample.key, "patient": sample.patient, "center": sample.center}
-            return known | {"label": label, "class_name": sample.label, "annotation": annotation(sample)}
+            return known | {"label": label, "class_name": sample.label, "annotation": self.outline(sample, source)}
 
         return self.manifest(list(map(row, slides, trained_on.values(slides))))
 
@@ -100,6 +104,21 @@ class Graph:
 
         config = self.config.cohorts[experiment["cohort"]]
         return Features() if config.features else experiment.features(config.tiles, checkpoint_key)
+
+    def fold_features(self, experiment: Experiment, cohort: Cohort) -> list[Features]:
+        """Folds differ only if their stain normaliser is learned."""
+        features, stain = self.features(experiment), experiment.stain
+        if not (isinstance(stain, LearnedStain) and features.tiling):
+            return [features] * len(cohort.folds)
+        critic, found = Weights(name=stain.critic) if stain.critic else None, []
+        tiles = [self.tile_job(features.tiling, cohort, shard) for shard in cohort.development.shards]
+        inputs = {"tiles": tiles, "weights": self.weights_jobs(critic, cohort)}
+        for slides in (SlideSet(fold.train) for fold in cohort.folds):
+            spec = Normalizer(stain=stain.choice, tiling=features.tiling, slides=self.listed(slides), critic=critic)
+            load = replace(load_of(cohort, len(slides)), epochs=stain.steps)
+            self._stain_jobs[spec.key] = self.add("learn_stain", cohort.name, StainTask(normalizer=spec), inputs, load)
+            found.append(features.but(normalizer=spec))
+        return found
 
     def feature_jobs(self, features: Features, cohort: Cohort, slides: SlideSet, tuned: list[Job]) -> list[Job]:
         """One for each shard. `tuned` makes their encoder, if it is fine-tuned."""
@@ -114,7 +133,9 @@ class Graph:
         if not (features.weights and features.tiling):
             return self.add("import_features", cohort.name, task, {}, load)
         tiles = [self.tile_job(features.tiling, cohort, shard)]
-        inputs = {"tiles": tiles, "weights": self.weights_jobs(features, cohort), "tuned": tuned}
+        inputs = {"tiles": tiles, "weights": self.weights_jobs(features.weights, cohort), "tuned": tuned}
+        if features.normalizer:
+            inputs["stain"] = [self._stain_jobs[features.normalizer.key]]
         step = "corrupt" if features.corruption else "encode"
         return self.add(step, slug(cohort.name, features.weights.name), task, inputs, load)
 
@@ -126,9 +147,9 @@ class Graph:
             "tile", cohort.name, TileTask(tiling=tiling, slides=self.listed(shard)), {"slides": slides}, load
         )
 
-    def weights_jobs(self, features: Features, cohort: Cohort) -> list[Job]:
-        """None for imported features."""
-        if not (weights := features.weights):
+    def weights_jobs(self, weights: Weights | None, cohort: Cohort) -> list[Job]:
+        """Imported features have none."""
+        if not weights:
             return []
         return [
             self.add("weights", weights.name, WeightsTask(weights=weights), {}, load_of(cohort, 0, weights=weights))

@@ -147,10 +147,10 @@ class Plan:
             decision=experiment["decision"],
             top_k=experiment.last.method.prediction_top_k,
             runs=members,
-            notes=cohort.notes,
+            notes=cohort.notes + runs.notes,
         )
         inputs = merged({"runs": [runs.jobs[run.key]]} for run in members)
-        inputs["weights"] = self.graph.weights_jobs(members[0].features, cohort)
+        inputs["weights"] = self.graph.weights_jobs(members[0].features.weights, cohort)
         if cohort.config.features:  # by which it will know its training bags
             inputs["features"] = runs.validation_inputs()["features"]
         validation = list(runs.validation.values()) if runs.is_thresholded else []

@@ -12,6 +12,7 @@ from slidebag.errors import SlidebagError
 from slidebag.graph.graph import Graph
 from slidebag.graph.jobs import Inputs, Job, merged
 from slidebag.graph.resources import load_of
+from slidebag.graph.training_slides import TrainingSlides
 from slidebag.store.specs import Corruption, Features, Prediction, Run
 from slidebag.store.tasks import PredictTask, TrainTask
 
@@ -42,24 +43,32 @@ class Runs:
             "method": stage.method.chosen_with() if before else None,
             "augment": self.experiment.augment,
         }
-        frozen: dict[str, Any] = {} if before else {"features": self.graph.features(self.experiment)}
         runs = {}
-        for number, (fold, split) in enumerate(zip(self.cohort.folds, self.graph.splits(self.cohort), strict=True)):
-            stage.method.check(fold.name, len(fold.train))
+        for number, split in enumerate(self.graph.splits(self.cohort)):
+            fold = TrainingSlides(self.graph, self.cohort, self.cohort.folds[number])
             for seed in range(seeds) if isinstance(seeds, int) else sorted(set(seeds)):
-                parent = before.runs[number, seed] if before else None
-                own: dict[str, Any] = {"features": parent.features} | stage.method.add_to(parent) if parent else frozen
+                own: dict[str, Any]
+                if parent := before.runs[number, seed] if before else None:
+                    own = {"features": parent.features} | stage.method.add_to(parent, fold)
+                else:
+                    own = {"features": self._frozen[number]}
                 runs[number, seed] = Run(seed=seed, split=split, **common | own)
         return runs
+
+    @cached_property
+    def _frozen(self) -> list[Features]:
+        return self.graph.fold_features(self.experiment, self.cohort)
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for stage in self.experiment.stages for note in stage.method.notes(self.cohort.target)]
 
     def _training_job(self, group: tuple[Run, ...]) -> Job:
         method, cohort, label = self.experiment.last.method, self.cohort, group[0].name
         load = load_of(cohort, len(cohort.development), group)
         inputs = [self._reading(run, run.features, cohort, [cohort.development]) for run in group]
         inputs += [self._reading(run, run.training_features, cohort, [cohort.training]) for run in group if run.augment]
-        inputs += [
-            {"gate": [self.jobs[run.tuning.selector.key]]} for run in group if run.tuning and run.tuning.selector
-        ]
+        inputs += [{"guide": [self.jobs[run.guide.key]]} for run in group if run.guide]
         for name, (step, task) in method.prerequisites(group).items():
             parents = merged({"runs": [self.jobs[parent.key] for parent in run.parents]} for run in group)
             inputs.append({name: [self.graph.add(step, label, task, parents, load)]})
@@ -69,7 +78,8 @@ class Runs:
         """What a run reads of these slides: their features and, to encode pixels itself, the encoder's weights."""
         tuned = [self.jobs[features.tuned.key]] if features.tuned else []
         shards = [job for group in groups for job in self.graph.feature_jobs(features, source, group, tuned)]
-        return {"features": shards, "weights": self.graph.weights_jobs(features, source) if run.tuning else []}
+        encodes = run.tuning or (run.tile_tuning and not features.tuned)
+        return {"features": shards, "weights": self.graph.weights_jobs(features.weights, source) if encodes else []}
 
     def predictions(
         self, by_fold: list[SlideSet], corruption: Corruption | None = None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from slidebag.components import Component, Registry
 from slidebag.store.specs import Features, Run
 from slidebag.store.tasks import Task
+from slidebag.targets.base import Target
 
 if TYPE_CHECKING:
     import torch
@@ -26,6 +27,20 @@ class Parts(Protocol):
 
     def encoder(self, features: Features) -> "TileEncoder": ...
 
+    def selector(self, run: Run) -> Any:
+        """The stage-1 model that chooses its tiles."""
+
+
+class TrainingSet(Protocol):
+    """What a method may know of a fold's training slides while it is planned."""
+
+    name: str
+    slides: int
+    target: Target
+
+    def outlines(self, without: int | None) -> str:
+        """The manifest of their lesion outlines, which those of the class `without` need not have."""
+
 
 class Method(Component):
     """One stage of an experiment. Its fields are settings of the config."""
@@ -34,8 +49,9 @@ class Method(Component):
     gives: ClassVar[str]
     step: ClassVar[str] = "train"  # the rule that trains its runs
     training: ClassVar[dict[str, Any]] = {}  # its own training defaults, in place of the aggregator's
-    shares_training: ClassVar[bool] = False  # whether the stage before it must be trained the same way
     tile_losses: ClassVar[bool] = True  # whether an aggregator keeps its losses on single tiles
+    keeps_embeddings: ClassVar[bool] = False  # of its training bags, for a dictionary
+    sees_chosen_only: ClassVar[bool] = False  # whether it scores no other tiles
     reads_pixels: ClassVar[bool] = False  # those of the tiles that it chooses; each run is then a job of its own
 
     @classmethod
@@ -43,12 +59,23 @@ class Method(Component):
         """The settings that it starts from, given those stated for each earlier stage."""
         return earlier[-1]
 
-    def add_to(self, parent: Run) -> dict[str, Any]:
+    @classmethod
+    def passes_on(cls, setting: str) -> bool:
+        """Whether this setting of the aggregator or its training also goes to the stage before."""
+        return False
+
+    @classmethod
+    def training_for(cls, epochs: int) -> dict[str, Any]:
+        """Its training defaults, for a run of this length."""
+        return cls.training
+
+    def add_to(self, parent: Run, fold: TrainingSet) -> dict[str, Any]:
         """The fields that set its run apart. `parent` is the stage before, with the same seed and fold."""
         return {}
 
-    def check(self, fold: str, slides: int) -> None:
-        """Refuse a fold with this many training slides, if it cannot work on that."""
+    def notes(self, target: Target) -> list[str]:
+        """What a reader of its results must be told."""
+        return []
 
     def prerequisites(self, runs: tuple[Run, ...]) -> dict[str, tuple[str, Task]]:
         """What must be built from its runs' parents first: for each input of its rule, the step and its task."""

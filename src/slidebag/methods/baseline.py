@@ -7,3 +7,4 @@ class Baseline(Method):
     name = "baseline"
     is_default = True
     gives = "aggregator"
+    keeps_embeddings = True

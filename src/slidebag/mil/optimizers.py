@@ -1,6 +1,7 @@
 """The papers' optimisers and learning-rate schedules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import ceil
 
 import torch
@@ -8,13 +9,13 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler, MultiStepLR
 
-from slidebag.store.specs import Training
+from slidebag.store.specs import Training, milestones
 
 SCHEDULES: dict[str, Callable[[Optimizer, int], LRScheduler]] = {
     "constant": lambda optimizer, epochs: MultiStepLR(optimizer, []),
     "cosine": lambda optimizer, epochs: CosineAnnealingLR(optimizer, epochs, eta_min=0.05),  # 5e-6 of IBMIL's 1e-4
     "halfway": lambda optimizer, epochs: MultiStepLR(optimizer, [ceil(epochs / 2)], 0.2),
-    "steps": lambda optimizer, epochs: MultiStepLR(optimizer, [15, 25], 0.1),
+    "steps": lambda optimizer, epochs: MultiStepLR(optimizer, milestones(epochs), 0.1),
 }
 
 
@@ -27,6 +28,29 @@ def build_optimizer(groups: list[dict], training: Training) -> Optimizer:
         optimizer.register_step_post_hook(lambda stepped, *_: _look_ahead(stepped))
         return optimizer
     return (torch.optim.AdamW if training.optimizer == "adamw" else torch.optim.Adam)(groups, fused=True, **settings)
+
+
+def scale_rates(optimizer: Optimizer, factor: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = group["base_lr"] * factor
+
+
+@torch.no_grad()
+def update_average(optimizer: Optimizer, share: float) -> None:
+    """Move each weight's average towards it. Averages lie in the optimiser's state, and so are resumed with it."""
+    for weight, state in optimizer.state.items():
+        state["average"] = state["average"].lerp_(weight, share) if "average" in state else weight.clone()
+
+
+@contextmanager
+def averaged(optimizer: Optimizer) -> Iterator[None]:
+    """Inside, the weights are their averages, if they have any."""
+    own = {weight: weight.data for weight, state in optimizer.state.items() if "average" in state}
+    for weight in own:
+        weight.data = optimizer.state[weight]["average"]
+    yield
+    for weight, data in own.items():
+        weight.data = data
 
 
 @torch.no_grad()

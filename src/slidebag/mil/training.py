@@ -1,20 +1,21 @@
-"""The one training loop: a bag per step, and the checkpoint with the lowest validation loss."""
+"""The one training loop: epochs of steps, and the checkpoint with the lowest validation loss."""
 
-import io
 import logging
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf, isfinite
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
-from slidebag.files import write_bytes
+from slidebag.files import load_progress, save_progress
 from slidebag.mil.bags import Bags
 from slidebag.mil.contract import Aggregate, BagModel
-from slidebag.mil.optimizers import build_optimizer, lr_factors
+from slidebag.mil.optimizers import averaged, build_optimizer, lr_factors, scale_rates, update_average
 from slidebag.store.specs import Training
 
 log = logging.getLogger(__name__)
@@ -53,14 +54,30 @@ def fit(
     seed: int,
     resume: Path | None = None,
 ) -> History:
-    """Train `model`, and leave it at its best checkpoint. With `resume`, every epoch is saved there and reused.
+    """Train `model` on bags."""
+
+    def epoch(optimizer: Optimizer, _: int, rng: np.random.Generator) -> float:
+        slides = _epoch_order(train, training.balanced, rng)
+        return train_epoch(model, optimizer, bags, slides, training.slides_per_step or 1, bool(training.averaged))
+
+    return run_epochs(model, epoch, partial(_validation_loss, model, bags, val), training, seed, resume)
+
+
+def run_epochs(
+    model: BagModel,
+    train: Callable[[Optimizer, int, np.random.Generator], float],
+    validate: Callable[[], float],
+    training: Training,
+    seed: int,
+    resume: Path | None,
+) -> History:
+    """Leave `model` at its best checkpoint. With `resume`, every epoch is saved there and reused.
 
     Each epoch's randomness depends only on the seed and the epoch's number, so a resumed run equals an unbroken one.
     """
     optimizer = build_optimizer(model.parameter_groups(), training)
     history, best, factors = History(), learned(model), lr_factors(training)
-    if resume and resume.exists():
-        saved = torch.load(resume, map_location="cpu", weights_only=True)
+    if saved := load_progress(resume):
         restore(model, saved["model"])
         optimizer.load_state_dict(saved["optimizer"])
         history, best = History(**saved["history"]), saved["best"]
@@ -68,39 +85,46 @@ def fit(
         epoch = len(history.val_loss)
         rng = np.random.default_rng([seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)))
-        for group in optimizer.param_groups:
-            group["lr"] = group["base_lr"] * factors[epoch]
-        train_loss = train_epoch(model, optimizer, bags, _epoch_order(train, training.balanced, rng))
-        val_loss = _validation_loss(model, bags, val) if isfinite(train_loss) else inf
+        scale_rates(optimizer, factors[epoch])
+        train_loss = train(optimizer, epoch, rng)
+        with averaged(optimizer):
+            val_loss = validate() if isfinite(train_loss) else inf
+            if val_loss < min(history.val_loss, default=inf):
+                history.best_epoch, best = epoch, learned(model)
         log.info("epoch %d: training loss %.4f, validation loss %.4f", epoch + 1, train_loss, val_loss)
         if not isfinite(val_loss):
             history.diverged = True
             break
-        if val_loss < min(history.val_loss, default=inf):
-            history.best_epoch, best = epoch, learned(model)
         history.train_loss.append(train_loss)
         history.val_loss.append(val_loss)
         if resume:
             state = {"model": learned(model), "optimizer": optimizer.state_dict(), "history": vars(history)}
-            torch.save(state | {"best": best}, data := io.BytesIO())  # torch's own writer hides a full disk's error
-            write_bytes(resume, data.getvalue())
+            save_progress(resume, state | {"best": best})
     restore(model, best)
     return history
 
 
-def train_epoch(model: BagModel, optimizer: torch.optim.Optimizer, bags: Bags, slides: Labelled) -> float:
-    """The mean loss. It is read back once, at the end, so that a GPU never waits for a step."""
+def train_epoch(
+    model: BagModel, optimizer: Optimizer, bags: Bags, slides: Labelled, per_step: int = 1, average: bool = False
+) -> float:
+    """The mean loss. It is read back once, at the end, so that a GPU never waits for a step.
+
+    An `average` of the weights reaches back about an epoch.
+    """
     model.train()
     aggregator = model.aggregator
     labels = _labels(model, slides)
     total = torch.zeros((), device=labels.device)
-    for bag, label in zip(bags.stream(name for name, _ in slides), labels, strict=True):
+    for done, (bag, label) in enumerate(zip(bags.stream(name for name, _ in slides), labels, strict=True), start=1):
         loss = aggregator.loss(bag.through(model, label), label)
-        loss.backward()
-        aggregator.clip_gradients()
-        optimizer.step()
-        optimizer.zero_grad()
+        (loss / per_step if per_step > 1 else loss).backward()
         total += loss.detach()
+        if done % per_step == 0 or done == len(slides):
+            aggregator.clip_gradients()
+            optimizer.step()
+            optimizer.zero_grad()
+            if average:
+                update_average(optimizer, min(1, per_step / len(slides)))
     return total.item() / len(slides)
 
 

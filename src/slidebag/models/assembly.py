@@ -15,6 +15,7 @@ from slidebag.methods.base import method_of
 from slidebag.methods.vib.gate import Gated
 from slidebag.mil.contract import BagModel, Network
 from slidebag.mil.training import History, learned, restore
+from slidebag.records import digest
 from slidebag.store.specs import Choice, Features, Run
 from slidebag.targets.base import TARGETS
 
@@ -44,7 +45,10 @@ class Assembler:
     def encoder_weights(self, features: Features) -> tuple[Arrays, dict[str, Any]]:
         assert features.weights
         tuned = load_arrays(self.locate(features.tuned.path), "model.encoder.network.") if features.tuned else None
-        return load_weights(self.locate(features.weights.path), tuned)
+        arrays, about = load_weights(self.locate(features.weights.path), tuned)
+        if features.normalizer:  # its weights decide the features as much
+            about["sha256"] = digest([about["sha256"], load_about(self.locate(features.normalizer.path))["checksum"]])
+        return arrays, about
 
     def encoder(self, features: Features) -> "TileEncoder":
         """Not yet optimised, so that blocks can still be unfrozen."""
@@ -62,7 +66,8 @@ class Assembler:
     def trained(self, run: Run) -> BagModel:
         path = self.locate(run.path)
         model = self.fresh(run, load_about(path)["width"])
-        restore(model, {name: torch.from_numpy(value) for name, value in load_arrays(path, "model.").items()})
+        arrays = load_arrays(path, "model.aggregator." if run.tile_tuning else "model.")
+        restore(model, {name: torch.from_numpy(value) for name, value in arrays.items()})
         return model.eval()
 
     def selector(self, run: Run) -> Gated | None:

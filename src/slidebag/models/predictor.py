@@ -74,9 +74,10 @@ class Model:
 
     def _assemble(self, files: dict[Path, Path]) -> None:
         assembler = Assembler(self._device, files)
+        self._locate = assembler.locate
         with torch.random.fork_rng(devices=[]):  # building a model seeds torch, which is not the caller's concern
             self._scorers = [Scorer(assembler, run, self.about.top_k) for run in self.about.runs]
-            specs = {run.features.key: run.features for run in self.about.runs if self.tiling}
+            specs = {run.scored_features.key: run.scored_features for run in self.about.runs if self.tiling}
             self._encoders = [(spec, assembler.encoder(spec).optimized(self._device)) for spec in specs.values()]
         runs = [load_about(files[run.path]) for run in self.about.runs]
         self._width = runs[0]["width"]
@@ -107,7 +108,7 @@ class Model:
         `coords` are the array's (N, 2) x and y in tiles, for an aggregator that needs them.
         """
         run = self.about.runs[0]
-        if run.tuning or run.features.tuned:
+        if run.tuning or run.scored_features.tuned:
             raise SlidebagError(f"The model {self.name} has fine-tuned encoders, so it needs slides. Call `predict`.")
         if isinstance(features, EncodedSlide):
             self._require_own_encoder(features)
@@ -152,10 +153,12 @@ class Model:
     def _from_slides(self, source: str, laid: dict[str, tuple[Slide, Grid]]) -> SlidePrediction:
         verdicts: dict[Scorer, Verdict] = {}
         for spec, encoder in self._encoders:
-            slides = [encoded(slide, grid, spec, encoder, key) for key, (slide, grid) in laid.items()]
-            readers = [TileReader(laid[each.key][0], each.grid, spec, self._device, each.key) for each in slides]
+            slides = [encoded(slide, grid, spec, encoder, key, self._locate) for key, (slide, grid) in laid.items()]
+            readers = [
+                TileReader(laid[each.key][0], each.grid, spec, self._device, each.key, self._locate) for each in slides
+            ]
             bag, read = self._bag_of(slides).to(self._device), partial(read_chosen, readers)
-            scorers = [scorer for scorer in self._scorers if scorer.run.features.key == spec.key]
+            scorers = [scorer for scorer in self._scorers if scorer.run.scored_features.key == spec.key]
             verdicts |= {scorer: scorer("+".join(laid), bag, read) for scorer in scorers}
         found = self._combine(source, [verdicts[scorer] for scorer in self._scorers], list(map(slide_mark, laid)))
         grids, dropped = [slide.grid for slide in slides], sum(slide.dropped_tiles for slide in slides)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +12,10 @@ import torch
 from slidebag.config.experiments import CHECKPOINT_SETTINGS, Experiment
 from slidebag.config.schema import Settings
 from slidebag.devices import chosen_device
-from slidebag.errors import raise_all, unknown
+from slidebag.errors import SlidebagError, raise_all, unknown
 from slidebag.features.encoder import TileEncoder
 from slidebag.features.extraction import encode_batches
-from slidebag.features.tiles import TileReader
+from slidebag.features.tiles import Locate, TileReader
 from slidebag.features.weights import fetch_weights
 from slidebag.models.contracts import check_encoder_of
 from slidebag.plugins import PluginFiles, blaming_plugins, use_plugins
@@ -23,6 +24,7 @@ from slidebag.slides.grid import Grid, lay_tiles
 from slidebag.slides.slide import Slide, open_slide
 from slidebag.store.fingerprints import fingerprint, slide_fingerprint
 from slidebag.store.specs import Features, Tiling
+from slidebag.transforms.base import LearnedStain
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,11 @@ class EncodedSlide:
     key: str  # the slide's fingerprint
 
 
-def encoded(slide: Slide, laid: Grid, spec: Features, encoder: TileEncoder, key: str) -> EncodedSlide:
-    indices, rows = zip(*encode_batches(TileReader(slide, laid, spec, encoder.device, key), encoder), strict=True)
+def encoded(
+    slide: Slide, laid: Grid, spec: Features, encoder: TileEncoder, key: str, locate: Locate = Path
+) -> EncodedSlide:
+    reader = TileReader(slide, laid, spec, encoder.device, key, locate)
+    indices, rows = zip(*encode_batches(reader, encoder), strict=True)
     grid = replace(laid, coords=laid.coords[np.concatenate(indices)])
     dropped = len(laid.coords) - len(grid.coords)
     return EncodedSlide(np.concatenate(rows), grid, dropped, spec, encoder.about["sha256"], key)
@@ -49,6 +54,11 @@ class SlideEncoder:
         allowed = ["encoder", *CHECKPOINT_SETTINGS, "precision", "stain"]
         raise_all(f"options: {unknown('setting', name, allowed)}" for name in settings if name not in allowed)
         experiment = Experiment().with_settings(validated(Settings, settings, "options").stated)
+        if isinstance(experiment.stain, LearnedStain):
+            raise SlidebagError(
+                f"The stain normaliser '{experiment['stain']}' must first learn from a cohort's training slides. "
+                "Set it in a config's experiment, whose exported model then brings it along."
+            )
         self.tiling = validated(Tiling, tiles, "options")
         self.spec = experiment.features(self.tiling, partial(fingerprint, whole=True))
         assert self.spec.weights and self.spec.precision

@@ -5,14 +5,14 @@ import torch
 
 from slidebag.concurrency import Allocation
 from slidebag.devices import lease, spare_bytes
-from slidebag.files import load_arrays, save_arrays, write_text
+from slidebag.files import load_arrays, save_arrays
 from slidebag.methods.vib.selection import choose_tiles
 from slidebag.mil.bags import Bag, Bags
 from slidebag.mil.training import fit
 from slidebag.models.assembly import Assembler
 from slidebag.records import digest
 from slidebag.steps.pixels import read_pixels
-from slidebag.steps.runs import feature_width, finish, labelled, parents_of, pending_runs, read_bag, untrained
+from slidebag.steps.runs import feature_width, finish, labelled, pending_runs, read_bag, scratch_folder, untrained
 from slidebag.store.manifests import read_manifest
 from slidebag.store.specs import Run
 from slidebag.store.tasks import TrainTask
@@ -25,13 +25,8 @@ def finetune(task: TrainTask, allocation: Allocation) -> None:
 
 
 def _finetune(spec: Run, assembler: Assembler, allocation: Allocation) -> None:
-    """The chosen tiles and the last epoch wait in a scratch folder, which outlives a kill but not the run."""
     assert spec.tuning
-    scratch, selector = spec.path.with_suffix(".partial"), assembler.selector(spec)
-    made_from, parents = scratch / "parents.txt", parents_of(spec) or ""
-    if (made_from.read_text() if made_from.exists() else "") != parents:
-        shutil.rmtree(scratch, ignore_errors=True)
-    write_text(made_from, parents)
+    scratch, selector = scratch_folder(spec), assembler.selector(spec)
 
     def tiles_path(name: str) -> Path:
         return scratch / f"{digest(name)}.safetensors"

@@ -14,7 +14,7 @@ from slidebag.mil.bags import Bags
 from slidebag.models.assembly import Assembler
 from slidebag.models.scoring import Scorer
 from slidebag.steps.lineage import current, lineage
-from slidebag.steps.pixels import read_pixels
+from slidebag.steps.pixels import read_pixels, tile_offset
 from slidebag.steps.runs import read_bag
 from slidebag.store.locations import location
 from slidebag.store.manifests import read_manifest, slides_of, slides_seen
@@ -89,8 +89,7 @@ def _placed(scores: dict[str, np.ndarray], bag: str, features: Features) -> Iter
     start = 0
     for key in slides_of(bag):
         if features.tiling and (grid := hdf5.read_grid(features.path(key))):
-            tiles = features.tiling.path(key)  # which a new reader writes again, while features stay
-            offset = hdf5.read_about(tiles if tiles.exists() else features.path(key))["offset"]
+            offset = tile_offset(key, features)
             places = {"coords": grid.coords.astype(np.int32), "footprint": np.array(grid.footprint), "offset": offset}
             yield {kind: values[..., start : start + len(grid.coords)] for kind, values in scores.items()} | places
             start += len(grid.coords)

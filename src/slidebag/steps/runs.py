@@ -1,6 +1,7 @@
-"""What the `train` and `finetune` steps share."""
+"""What the steps that train runs share."""
 
 import logging
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +12,7 @@ from filelock import FileLock
 from slidebag.aggregators.base import AGGREGATORS
 from slidebag.errors import SlidebagError
 from slidebag.features import hdf5
-from slidebag.files import save_arrays
+from slidebag.files import save_arrays, write_text
 from slidebag.mil.bags import Bag, Bags
 from slidebag.mil.contract import BagModel
 from slidebag.mil.training import History, Labelled, evaluate
@@ -43,6 +44,16 @@ def pending_runs(runs: tuple[Run, ...]) -> Iterator[Run]:
 def parents_of(run: Run) -> str | None:
     bags = [*labelled(run, "train", run.training_features.paths), *labelled(run, "val", run.features.paths)]
     return lineage([*run.rests_on, *(path for paths, _ in bags for path in paths)])
+
+
+def scratch_folder(run: Run) -> Path:
+    """For its chosen tiles and its last epoch. It outlives a kill, but not a change to the run's parents."""
+    scratch = run.path.with_suffix(".partial")
+    made_from, parents = scratch / "parents.txt", parents_of(run) or ""
+    if (made_from.read_text() if made_from.exists() else "") != parents:
+        shutil.rmtree(scratch, ignore_errors=True)
+    write_text(made_from, parents)
+    return scratch
 
 
 def labelled(run: Run, part: str, files_of: Callable[[str], Files]) -> list[tuple[Files, int]]:

@@ -121,6 +121,19 @@ class Corruption(Spec):
     versions: tuple[int, ...] | None = None  # once any of them is past its first
 
 
+class Normalizer(Spec):
+    """A learned stain normaliser. `slides` names the manifest of the training slides that it learns from."""
+
+    stain: Choice
+    tiling: Tiling
+    slides: str
+    critic: Weights | None = None
+
+    @property
+    def path(self) -> Path:
+        return STORE / "stains" / f"{self.stain}-{self.key}.safetensors"
+
+
 class Features(Spec):
     """One feature file per slide. Without `weights`, the files come from another tool."""
 
@@ -130,6 +143,7 @@ class Features(Spec):
     precision: Precision | None = None
     corruption: Corruption | None = None
     stain: Choice | None = None
+    normalizer: Normalizer | None = None  # if that stain is learned
     augment: Choice | None = None
 
     @cached_property
@@ -145,6 +159,11 @@ class Features(Spec):
         return tuple(map(self.path, slides_of(bag)))
 
 
+def milestones(epochs: int) -> list[int]:
+    """Of the schedule `steps`: 15 and 25 of 30. Under three epochs there is no room for three rates."""
+    return [epochs // 2, epochs * 5 // 6] if epochs > 2 else []
+
+
 class Training(Spec):
     epochs: PositiveInt
     lr: float
@@ -154,6 +173,13 @@ class Training(Spec):
     schedule: Schedule
     balanced: bool
     patience: int | None = None
+    slides_per_step: int | None = None  # more than one
+    averaged: bool | None = None  # whether checkpoints are a moving average of the weights
+
+    def hashed(self) -> dict[str, Any]:
+        """In format 1 the milestones were fixed. Its runs keep their files where that made no difference."""
+        scaled = self.schedule == "steps" and milestones(self.epochs) not in ([], [15, 25])
+        return super().hashed() | {"milestones": milestones(self.epochs) if scaled else None}
 
 
 class Gate(Spec):
@@ -168,6 +194,19 @@ class Tuning(Spec):
     top_k: int
     backbone_lr: float
     trainable_blocks: int
+    augment: Choice | None = None  # in place of the paper's
+
+
+class TileTuning(Spec):
+    """Fine-tuning on single tiles. `guide` is the run whose evidence chooses them."""
+
+    guide: "Run"
+    top_k: int
+    backbone_lr: float
+    trainable_blocks: int
+    augment: Choice
+    negative: int | None = None  # the class whose slides show none of the others
+    outlines: str | None = None  # the manifest of each training slide's outline and label, if those label the tiles
 
 
 class Dictionary(Spec):
@@ -192,6 +231,7 @@ class Run(Spec):
     augment: Choice | None = None
     gate: Gate | None = None
     tuning: Tuning | None = None
+    tile_tuning: TileTuning | None = None
     dictionary: Dictionary | None = None
 
     def hashed(self) -> dict[str, Any]:
@@ -211,6 +251,18 @@ class Run(Spec):
         """Augmentation applies to the training slides alone."""
         return self.features.but(augment=self.augment) if self.augment else self.features
 
+    @property
+    def scored_features(self) -> Features:
+        """What it predicts from. A classifier of tiles reads those of its own encoder, as the stage after it does."""
+        return self.features.but(tuned=self) if self.tile_tuning else self.features
+
+    @property
+    def guide(self) -> "Run | None":
+        """The run that chooses the tiles whose pixels this one trains on."""
+        if self.tile_tuning:
+            return self.tile_tuning.guide
+        return self.tuning.selector if self.tuning else None
+
     @cached_property
     def name(self) -> str:
         return slug(self.dictionary.run.name if self.dictionary else self.aggregator, self.method)
@@ -222,7 +274,7 @@ class Run(Spec):
     @property
     def parents(self) -> list["Run"]:
         """The runs that this one builds on. If one of them diverged, so has this."""
-        runs = self.features.tuned, self.tuning and self.tuning.selector, self.dictionary and self.dictionary.run
+        runs = self.features.tuned, self.guide, self.dictionary and self.dictionary.run
         return [run for run in runs if run]
 
     @property
@@ -243,7 +295,8 @@ class Prediction(Spec):
 
     @cached_property
     def features(self) -> Features:
-        return self.run.features.but(corruption=self.corruption) if self.corruption else self.run.features
+        clean = self.run.scored_features
+        return clean.but(corruption=self.corruption) if self.corruption else clean
 
     @property
     def path(self) -> Path:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from slidebag.store.manifests import read_manifest
-from slidebag.store.specs import Dictionary, Features, Prediction, Run, Spec, Tiling, Weights
+from slidebag.store.specs import Dictionary, Features, Normalizer, Prediction, Run, Spec, Tiling, Weights
 
 
 class Task(Spec):
@@ -34,6 +34,13 @@ class TileTask(Task):
 
     def products(self) -> list[Path]:
         return [self.tiling.path(slide) for slide in read_manifest(self.slides)]
+
+
+class StainTask(Task):
+    normalizer: Normalizer
+
+    def products(self) -> list[Path]:
+        return [self.normalizer.path]
 
 
 class FeatureTask(Task):

@@ -39,6 +39,11 @@ class Target(Component):
         """Splits give each part its share of each stratum."""
         raise NotImplementedError
 
+    @property
+    def negative(self) -> int | None:
+        """The output whose name says that its slides show nothing, if there is one."""
+        return None
+
     def in_training(self, loss: str) -> Choice:
         """As much of it as changes a run."""
         return self.chosen_with(outputs=len(self.classes), loss=loss)

@@ -1,6 +1,7 @@
 """What each kind of pixel transform declares: what it is fitted on, and how it applies."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from slidebag.components import Component, Registry
@@ -8,7 +9,8 @@ from slidebag.store.specs import Corruption
 
 if TYPE_CHECKING:
     import numpy as np
-    from torch import Tensor
+    from torch import Tensor, nn
+    from torch import device as Device
 
 
 class Stain(Component):
@@ -16,6 +18,27 @@ class Stain(Component):
 
     def fit(self, pixels: "np.ndarray") -> Callable[["Tensor"], "Tensor"]:
         """From (M, 3) pixels of one slide to the function that normalises its images."""
+        raise NotImplementedError
+
+
+class LearnedStain(Stain):
+    """One network for all slides, trained on a fold's training slides. Its fields are settings of the config."""
+
+    @property
+    def steps(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def critic(self) -> str | None:
+        """The name of a pretrained encoder that its training needs."""
+        return None
+
+    def network(self) -> "nn.Module":
+        """From images to normalised ones."""
+        raise NotImplementedError
+
+    def learn(self, slides: list["Tensor"], critic: "nn.Module | None", device: "Device", resume: Path) -> "nn.Module":
+        """Train its network on (n, H, W, 3) uint8 tiles of each slide, saving its progress to `resume`."""
         raise NotImplementedError
 
 

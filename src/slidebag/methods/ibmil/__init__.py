@@ -6,7 +6,7 @@ from pydantic import PositiveInt
 
 from slidebag.errors import SlidebagError
 from slidebag.files import load_arrays
-from slidebag.methods.base import Method, Parts
+from slidebag.methods.base import Method, Parts, TrainingSet
 from slidebag.store.specs import Dictionary, Run
 from slidebag.store.tasks import DictionaryTask, Task
 
@@ -17,18 +17,20 @@ if TYPE_CHECKING:
 class IBMIL(Method):
     name = "ibmil"
     takes, gives = ("aggregator", "tuned aggregator"), "dictionary"
-    shares_training = True
 
     clusters: PositiveInt = 8
 
-    def add_to(self, parent: Run) -> dict[str, Any]:
-        return {"dictionary": Dictionary(run=parent, clusters=self.clusters)}
+    @classmethod
+    def passes_on(cls, setting: str) -> bool:
+        return True
 
-    def check(self, fold: str, slides: int) -> None:
-        if self.clusters > slides:
+    def add_to(self, parent: Run, fold: TrainingSet) -> dict[str, Any]:
+        if self.clusters > fold.slides:
             raise SlidebagError(
-                f"{fold} has {slides} training slides, too few for `clusters: {self.clusters}`. Ask for fewer clusters."
+                f"{fold.name} has {fold.slides} training slides, too few for `clusters: {self.clusters}`. "
+                "Ask for fewer clusters."
             )
+        return {"dictionary": Dictionary(run=parent, clusters=self.clusters)}
 
     def prerequisites(self, runs: tuple[Run, ...]) -> dict[str, tuple[str, Task]]:
         task = DictionaryTask(dictionaries=tuple(run.dictionary for run in runs if run.dictionary))

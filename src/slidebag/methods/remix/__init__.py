@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from slidebag.methods.base import Method
+from slidebag.methods.base import Method, TrainingSet
 from slidebag.store.specs import Run
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class ReMix(Method):
     mix: Literal["replace", "append", "interpolate", "covary", "joint"] = "joint"
     mix_rate: Annotated[float, Field(ge=0, le=1)] | None = None  # None is 0.5, or 0.2 for each part of `joint`
 
-    def add_to(self, parent: Run) -> dict[str, Any]:
+    def add_to(self, parent: Run, fold: TrainingSet) -> dict[str, Any]:
         return {"method": self.choice}
 
     def feed(self, bags: "Bags", train: "Labelled", seed: int) -> tuple["Bags", "Labelled"]:

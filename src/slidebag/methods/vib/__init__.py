@@ -1,15 +1,21 @@
 """Encoder fine-tuning through a variational information bottleneck (Li et al., CVPR 2023), in three stages."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from math import ceil
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from slidebag.methods.base import Method, Parts
+from slidebag.methods.base import Method, Parts, TrainingSet
 from slidebag.records import Share
 from slidebag.store.specs import Gate, Run, Tuning
+from slidebag.transforms.augmentations import RandomLook, RotateCrop
+from slidebag.transforms.base import AUGMENTATIONS
 
 if TYPE_CHECKING:
     from slidebag.mil.contract import BagModel, Network
+
+AugmentationName = Annotated[str, AfterValidator(AUGMENTATIONS.known)]
+PAPERS_AUGMENTATION = RotateCrop.name
 
 
 class Stage1(Method):
@@ -21,7 +27,7 @@ class Stage1(Method):
     prior: Share = 0.1
     top_k: PositiveInt = 512
 
-    def add_to(self, parent: Run) -> dict[str, Any]:
+    def add_to(self, parent: Run, fold: TrainingSet) -> dict[str, Any]:
         return {"gate": Gate(beta=self.beta, prior=self.prior)}
 
     @property
@@ -36,9 +42,9 @@ class Stage1(Method):
         return Gated(network, features, run.gate)
 
 
-class Stage2(Method):
-    name = step = "finetune"
-    takes, gives = ("gate",), "encoder"
+class EncoderTuning(Method):
+    """What all methods that train the encoder have in common."""
+
     training = {
         "epochs": 30,
         "lr": 1e-4,
@@ -47,41 +53,89 @@ class Stage2(Method):
         "betas": (0.9, 0.999),
         "schedule": "steps",
         "balanced": False,
-        "patience": 10,
+        "patience": None,
     }
-    tile_losses = False
     reads_pixels = True
-
-    top_k: PositiveInt = 512
-    selection: Literal["gate", "random"] = "gate"
-    backbone_lr: PositiveFloat = 1e-5
-    trainable_blocks: PositiveInt = 1
 
     @classmethod
     def inherit(cls, earlier: list[dict[str, Any]]) -> dict[str, Any]:
         return {name: value for name, value in earlier[-1].items() if name not in cls.training}
 
-    def add_to(self, parent: Run) -> dict[str, Any]:
+
+class EndToEndTuning(EncoderTuning):
+    step = "finetune"
+    takes, gives = ("gate",), "encoder"
+    tile_losses = False
+    sees_chosen_only = True
+
+    top_k: PositiveInt = 512
+    backbone_lr: PositiveFloat = 1e-5
+    trainable_blocks: PositiveInt = 1
+    tile_augment: AugmentationName = PAPERS_AUGMENTATION
+
+    @classmethod
+    def training_for(cls, epochs: int) -> dict[str, Any]:
+        """Patience is a third of the epochs. A run of one or two cannot stop early, so there it stays the paper's."""
+        return cls.training | {"patience": ceil(epochs / 3) if epochs > 2 else 10}
+
+    def tuned_on(self, selector: Run | None) -> dict[str, Any]:
         """It has an augmentation of its own."""
-        selector = parent if self.selection == "gate" else None
-        return {"tuning": Tuning(selector=selector, **self.model_dump(exclude={"selection"})), "augment": None}
+        augment = AUGMENTATIONS[self.tile_augment]().choice
+        options = self.model_dump(include={"top_k", "backbone_lr", "trainable_blocks"})
+        tuning = Tuning(selector=selector, augment=None if augment.key == PAPERS_AUGMENTATION else augment, **options)
+        return {"tuning": tuning, "augment": None}
+
+
+class Stage2(EndToEndTuning):
+    name = "finetune"
+
+    selection: Literal["gate", "random"] = "gate"
+
+    def add_to(self, parent: Run, fold: TrainingSet) -> dict[str, Any]:
+        return self.tuned_on(parent if self.selection == "gate" else None)
 
     @staticmethod
     def assemble(run: Run, network: "Network", features: int, parts: Parts) -> "BagModel":
-        from slidebag.methods.vib.end_to_end import EndToEnd, activation_budget
+        from slidebag.methods.vib.end_to_end import tuning_model
 
         assert run.tuning
-        encoder = parts.encoder(run.features).unfreeze(run.tuning.trainable_blocks).optimized(parts.device)
-        return EndToEnd(encoder, network, run.tuning.backbone_lr, activation_budget(parts.device))
+        return tuning_model(run, run.tuning, network, parts)
+
+
+class StableStage2(EndToEndTuning):
+    """Stage 2 from stage 1's own aggregator, with several slides a step, averaged weights and a random look."""
+
+    name = "stable_finetune"
+    training = EncoderTuning.training | {"slides_per_step": 4, "averaged": True}
+
+    backbone_lr: PositiveFloat = 2e-5
+    tile_augment: AugmentationName = RandomLook.name
+
+    @classmethod
+    def passes_on(cls, setting: str) -> bool:
+        """The aggregator is stage 1's."""
+        return setting not in cls.training
+
+    def add_to(self, parent: Run, fold: TrainingSet) -> dict[str, Any]:
+        return self.tuned_on(parent)
+
+    @staticmethod
+    def assemble(run: Run, network: "Network", features: int, parts: Parts) -> "BagModel":
+        from slidebag.methods.vib.end_to_end import tuning_model
+
+        stage1 = parts.selector(run)
+        assert run.tuning and stage1
+        return tuning_model(run, run.tuning, stage1.aggregator, parts, stage1.gate.requires_grad_(False))
 
 
 class Stage3(Method):
     name = "retrain"
-    takes, gives = ("encoder",), "tuned aggregator"
+    takes, gives = ("encoder", "tile classifier"), "tuned aggregator"
+    keeps_embeddings = True
 
     @classmethod
     def inherit(cls, earlier: list[dict[str, Any]]) -> dict[str, Any]:
         return earlier[0]
 
-    def add_to(self, parent: Run) -> dict[str, Any]:
+    def add_to(self, parent: Run, fold: TrainingSet) -> dict[str, Any]:
         return {"features": parent.features.but(tuned=parent)}

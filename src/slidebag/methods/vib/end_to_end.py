@@ -1,12 +1,17 @@
+from collections.abc import Callable
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from slidebag.devices import release_freed_memory, spare_bytes
 from slidebag.errors import SlidebagError
 from slidebag.features.encoder import TileEncoder
+from slidebag.methods.base import Parts
 from slidebag.mil.contract import Aggregate, BagModel, Network
+from slidebag.store.specs import Run, TileTuning, Tuning
 from slidebag.transforms.augmentations.batched import UNIFORMS, vib_augment
+from slidebag.transforms.base import AUGMENTATIONS
 
 RELEASE_EVERY = 8  # chunks
 CPU_ACTIVATION_BYTES = 1300 << 20
@@ -26,9 +31,18 @@ class EndToEnd(BagModel):
     the encoder, whose batch norms are frozen, so the gradient is the whole bag's and memory does not depend on K.
     """
 
-    def __init__(self, encoder: TileEncoder, aggregator: Network, backbone_lr: float, budget: int) -> None:
+    def __init__(
+        self,
+        encoder: TileEncoder,
+        aggregator: Network,
+        backbone_lr: float,
+        budget: int,
+        augment: Callable[[Tensor, Tensor], Tensor] = vib_augment,
+        gate: nn.Module | None = None,
+    ) -> None:
+        """With stage 1's `gate`, the aggregator sees features scaled by their keep probability, as it did there."""
         super().__init__()
-        self.encoder, self.aggregator = encoder, aggregator
+        self.encoder, self.aggregator, self.augment, self.gate = encoder, aggregator, augment, gate
         self.backbone_lr, self.budget = backbone_lr, budget
         self._tile_bytes: dict[int, int] = {}
 
@@ -58,7 +72,8 @@ class EndToEnd(BagModel):
 
     def _encode(self, tiles: Tensor, uniforms: Tensor | None) -> Tensor:
         images = tiles.to(self.encoder.device, non_blocking=True).permute(0, 3, 1, 2)
-        return self.encoder(images if uniforms is None else vib_augment(images, uniforms.to(images.device)))
+        features = self.encoder(images if uniforms is None else self.augment(images, uniforms.to(images.device)))
+        return features if self.gate is None else features * self.gate(features).sigmoid()[:, None]
 
     def _activation_bytes(self, tiles: Tensor) -> int:
         """What autograd saves for one more tile, measured once as the difference between two tiles and one."""
@@ -73,8 +88,16 @@ class EndToEnd(BagModel):
         with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor.detach()), lambda _: tiles):
             if not self._encode(tiles, None).requires_grad:
                 raise SlidebagError(
-                    f"The features of '{self.encoder.about['name']}' do not depend on its trainable blocks, so stage 2 "
+                    f"The features of '{self.encoder.about['name']}' do not depend on its trainable blocks, so tuning "
                     "would change nothing. Raise `trainable_blocks`, or correct the encoder's `blocks`."
                 )
         storages = {id(storage): storage for storage in (tensor.untyped_storage() for tensor in saved)}
         return sum(storage.nbytes() for storage in storages.values())
+
+
+def tuning_model(
+    run: Run, tuning: Tuning | TileTuning, aggregator: Network, parts: Parts, gate: nn.Module | None = None
+) -> EndToEnd:
+    encoder = parts.encoder(run.features).unfreeze(tuning.trainable_blocks).optimized(parts.device)
+    augment = AUGMENTATIONS.chosen(tuning.augment).apply if tuning.augment else vib_augment
+    return EndToEnd(encoder, aggregator, tuning.backbone_lr, activation_budget(parts.device), augment, gate)

@@ -58,6 +58,11 @@ class Classification(Target):
     def stratum(self, label: str) -> str:
         return label
 
+    @property
+    def negative(self) -> int | None:
+        named = [number for number, name in enumerate(self.classes) if _is_negative(name)]
+        return named[0] if len(named) == 1 else None
+
     @staticmethod
     def objective(loss: str) -> "Objective":
         from slidebag.targets.classification.objectives import Sigmoids, Softmax

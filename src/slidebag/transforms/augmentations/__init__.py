@@ -15,3 +15,21 @@ class MocoV2(Augmentation):
         from slidebag.transforms.augmentations.batched import mocov2_augment
 
         return mocov2_augment(images, uniforms)
+
+
+class RotateCrop(Augmentation):
+    name = "rotate_crop"
+
+    def apply(self, images: "Tensor", uniforms: "Tensor") -> "Tensor":
+        from slidebag.transforms.augmentations.batched import vib_augment
+
+        return vib_augment(images, uniforms)
+
+
+class RandomLook(Augmentation):
+    name = "random_look"
+
+    def apply(self, images: "Tensor", uniforms: "Tensor") -> "Tensor":
+        from slidebag.transforms.augmentations.look import random_look
+
+        return random_look(images, uniforms)

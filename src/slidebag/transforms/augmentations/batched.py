@@ -21,9 +21,9 @@ def vib_augment(images: Tensor, uniforms: Tensor) -> Tensor:
 
     The three geometric steps are one resampling.
     """
-    images = blend(images.float(), 0.0, _between(uniforms[:, 0], 0.8, 1.2))
-    images = blend(images, mean_grey(images), _between(uniforms[:, 1], 0.8, 1.2))
-    angle = _between(uniforms[:, 2], -pi, pi)
+    images = blend(images.float(), 0.0, between(uniforms[:, 0], 0.8, 1.2))
+    images = blend(images, mean_grey(images), between(uniforms[:, 1], 0.8, 1.2))
+    angle = between(uniforms[:, 2], -pi, pi)
     rotation = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], dim=1).view(-1, 2, 2)
     return _sample(images, rotation @ _crop(uniforms[:, 3:7], 0.7, flips=uniforms[:, 7:9] < 0.5), "zeros")
 
@@ -32,25 +32,25 @@ def mocov2_augment(images: Tensor, uniforms: Tensor) -> Tensor:
     """MoCo v2's: a crop of 20 to 100% and a flip, colour jitter (p = 0.8), greyscale (0.2) and blur (0.5)."""
     flips = torch.stack([uniforms[:, 4] < 0.5, uniforms[:, 4] < 0], dim=1)
     images = _sample(images.float(), _crop(uniforms[:, :4], 0.2, flips), "border")
-    jittered = blend(images, 0.0, _between(uniforms[:, 5], 0.6, 1.4))
-    jittered = blend(jittered, mean_grey(jittered), _between(uniforms[:, 6], 0.6, 1.4))
-    jittered = blend(jittered, grey(jittered), _between(uniforms[:, 7], 0.6, 1.4))
-    jittered = shift_hue(jittered, _between(uniforms[:, 8], -0.1, 0.1))
+    jittered = blend(images, 0.0, between(uniforms[:, 5], 0.6, 1.4))
+    jittered = blend(jittered, mean_grey(jittered), between(uniforms[:, 6], 0.6, 1.4))
+    jittered = blend(jittered, grey(jittered), between(uniforms[:, 7], 0.6, 1.4))
+    jittered = shift_hue(jittered, between(uniforms[:, 8], -0.1, 0.1))
     images = torch.where(per_image(uniforms[:, 9] < 0.8), jittered, images)
     images = torch.where(per_image(uniforms[:, 10] < 0.2), grey(images), images)
-    return torch.where(per_image(uniforms[:, 11] < 0.5), _blur(images, _between(uniforms[:, 12], 0.1, 2.0)), images)
+    return torch.where(per_image(uniforms[:, 11] < 0.5), blur(images, between(uniforms[:, 12], 0.1, 2.0)), images)
 
 
-def _between(uniform: Tensor, low: float, high: float) -> Tensor:
+def between(uniform: Tensor, low: float, high: float) -> Tensor:
     return low + uniform * (high - low)
 
 
 def _crop(uniforms: Tensor, least_area: float, flips: Tensor) -> Tensor:
     """(B, 2, 3) maps from the output into a random crop, with an aspect ratio from 3/4 to 4/3 that fits the tile."""
-    area = _between(uniforms[:, 0], least_area, 1.0)
-    ratio = (_between(uniforms[:, 1], -1, 1) * (-area.log()).clamp_max(log(4 / 3))).exp()
+    area = between(uniforms[:, 0], least_area, 1.0)
+    ratio = (between(uniforms[:, 1], -1, 1) * (-area.log()).clamp_max(log(4 / 3))).exp()
     sides = torch.stack([area * ratio, area / ratio], dim=1).sqrt()
-    centres = _between(uniforms[:, 2:4], -1, 1) * (1 - sides)
+    centres = between(uniforms[:, 2:4], -1, 1) * (1 - sides)
     return torch.cat([torch.diag_embed(torch.where(flips, -sides, sides)), centres[:, :, None]], dim=2)
 
 
@@ -59,7 +59,7 @@ def _sample(images: Tensor, maps: Tensor, padding: str) -> Tensor:
     return F.grid_sample(images, grid, padding_mode=padding, align_corners=False)
 
 
-def _blur(images: Tensor, sigma: Tensor) -> Tensor:
+def blur(images: Tensor, sigma: Tensor) -> Tensor:
     offsets = torch.arange(-BLUR_RADIUS, BLUR_RADIUS + 1, device=images.device)
     kernels = (-0.5 * (offsets / sigma[:, None]) ** 2).softmax(1).repeat_interleave(3, dim=0)
     planes = F.pad(images, [BLUR_RADIUS] * 4, mode="reflect").flatten(0, 1)[None]
