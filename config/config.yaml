@@ -22,6 +22,9 @@ experiments:
   baseline: {cohort: synthetic_detection, seeds: 2, epochs: 10, lr: 5.0e-4, landmarks: 8}
   stage1: {top_k: 4}
   stage2: {epochs: 1, lr: 5.0e-4}
+  stable2: {epochs: 1, lr: 5.0e-4}
+  supervised_tiles: {top_k: 8}
+  cagan: {stain_width: 4, stain_steps: 40, stain_content: 0} # its content loss would download VGG-16
   ibmil_baseline: {cohort: synthetic_detection, seeds: 2, epochs: 8, lr: 1.0e-3, landmarks: 8}
 
 test_sets:

@@ -52,6 +52,6 @@ tables:
 
 # Everything but vib_cytology, whose slides are private.
 targets:
-  [vib_main, vib_stages, vib_backbone_lr, vib_top_k, vib_beta, vib_domain_shift, vib_severity, vib_small_tumor,
-   vib_corruptions, ibmil_main, ibmil_dtfd_detection, ibmil_dtfd_subtyping, ibmil_baselines, ibmil_tsne,
-   ibmil_attention, baseline, stage3, ibmil, report]
+  [vib_main, vib_stages, vib_supervision, vib_backbone_lr, vib_top_k, vib_beta, vib_domain_shift, vib_severity,
+   vib_small_tumor, vib_corruptions, ibmil_main, ibmil_dtfd_detection, ibmil_dtfd_subtyping, ibmil_baselines,
+   ibmil_tsne, ibmil_attention, baseline, stage3, ibmil, report]

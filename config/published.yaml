@@ -1,4 +1,4 @@
-# The papers' values, from their supplements and, for vib_main and vib_cytology, the VIB authors' poster and web page.
+# The papers' values, from their supplements and, for the VIB paper's main table, its authors' poster and web page.
 # A table shows them only beside a cohort that has `published_slides` and is nearly that large.
 tables:
   vib_main:
@@ -47,6 +47,11 @@ tables:
       - {experiment: stage2, cohort: camelyon16, values: {auc: 0.944}}
       - {experiment: stage3, cohort: camelyon16, values: {auc: 0.956}}
       - {experiment: stage2_random, cohort: camelyon16, values: {auc: 0.731}}
+  vib_supervision:
+    published:
+      - {experiment: baseline, cohort: camelyon16, aggregator: clam_sb, values: {f1: 0.839, auc: 0.875}}
+      - {experiment: stage3, cohort: camelyon16, aggregator: clam_sb, values: {f1: 0.911, auc: 0.956}}
+      - {experiment: supervised, cohort: camelyon16, values: {f1: 0.967, auc: 0.992}}
   vib_backbone_lr:
     published:
       # The paper's runs at 1e-3 and 5e-4 diverged.
@@ -112,7 +117,7 @@ tables:
       - {experiment: ibmil, cohort: tcga_nsclc, encoder: vit_small_mocov3, clusters: 16, values: {precision: 0.9477, recall: 0.9475, accuracy: 0.9476, auc: 0.9826}}
   ibmil_baselines:
     published:
-      # The paper normalised colour with a GAN (AUC 0.8559), so that value stands beside neither of our methods.
+      - {experiment: cagan, cohort: camelyon16, values: {precision: 0.8302, recall: 0.7976, accuracy: 0.8217, auc: 0.8559}}
       - {experiment: ibmil_baseline, cohort: camelyon16, augment: none, stain: none, values: {precision: 0.8671, recall: 0.8171, accuracy: 0.845, auc: 0.8407}}
       - {experiment: ibmil_baseline, cohort: camelyon16, augment: mocov2, values: {precision: 0.7624, recall: 0.73, accuracy: 0.7597, auc: 0.746}}
       - {experiment: ibmil, cohort: camelyon16, values: {precision: 0.8858, recall: 0.8714, accuracy: 0.8837, auc: 0.9043}}

@@ -13,7 +13,10 @@ cohorts:
 experiments:
   baseline: {encoder: resnet50_trunc, aggregator: clam_sb, seeds: 3, epochs: 30}
   ibmil: {from: baseline, method: ibmil, clusters: 8}
-  # VIB fine-tuning, which wants a GPU. Add stage3 to the table's rows too.
+  # Fine-tuning the encoder from slide labels, which wants a GPU. Add `tuned` to the table's rows too.
+  # tiles: {from: baseline, method: tile_finetune}
+  # tuned: {from: tiles, method: retrain}
+  # Or as in the VIB paper, with stage3 as the row:
   # stage1: {from: baseline, method: vib, top_k: 512}
   # stage2: {from: stage1, method: finetune}
   # stage3: {from: stage2, method: retrain}

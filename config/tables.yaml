@@ -8,9 +8,17 @@ experiments:
   stage2: {from: stage1, method: finetune, backbone_lr: 1.0e-5}
   stage2_random: {from: stage2, selection: random}
   stage3: {from: stage2, method: retrain}
+  supervised_tiles: {from: baseline, method: tile_finetune, tile_labels: outlines}
+  supervised: {from: supervised_tiles, method: retrain} # its "Full supervision" row
+  # Not in that paper
+  stable2: {from: stage1, method: stable_finetune}
+  stable3: {from: stable2, method: retrain}
+  evidence_tiles: {from: supervised_tiles, tile_labels: evidence}
+  evidence: {from: evidence_tiles, method: retrain}
   # Lin et al., "Interventional bag multi-instance learning", CVPR 2023
   ibmil_baseline: {encoder: resnet18, aggregator: abmil, decision: youden, seeds: 5}
   ibmil: {from: ibmil_baseline, method: ibmil, clusters: 8}
+  cagan: {from: ibmil_baseline, stain: cagan}
   remix: {from: ibmil_baseline, method: remix} # which its supplement discusses, and does not run
 
 sweeps:
@@ -35,6 +43,14 @@ tables:
   vib_stages:
     title: The three stages of VIB fine-tuning
     rows: [baseline, stage1, stage2, stage3, stage2_random]
+  vib_supervision:
+    title: Fine-tuning from slide labels, and from outlines
+    rows:
+      - {experiment: baseline, label: frozen}
+      - {experiment: stage3, label: VIB}
+      - {experiment: stable3, label: VIB with a stable stage 2}
+      - {experiment: evidence, label: own evidence}
+      - {experiment: supervised, label: full supervision}
   vib_backbone_lr:
     title: The encoder's learning rate in stage 2
     rows:
@@ -77,6 +93,7 @@ tables:
     rows:
       - {experiment: ibmil_baseline, label: ABMIL}
       - {experiment: ibmil_baseline, label: ABMIL + MoCo v2 augmentation, set: {augment: mocov2}}
+      - {experiment: cagan, label: ABMIL + CAGAN}
       - {experiment: ibmil, label: ABMIL + IBMIL}
       - {experiment: remix, label: ABMIL + ReMix}
       - {experiment: ibmil_baseline, label: ABMIL + stain normalisation, vary: {stain: [macenko, reinhard]}}

@@ -283,6 +283,8 @@ def test_the_papers_config_runs_through_on_miniature_stand_ins(here, small_weigh
     cohorts = {name: {"tiles": {"mpp": 4, "size": 32, "overlap": 0}} for name in labels}
     cohorts["tcga_brca"]["folds"] = 2
     experiments = {"baseline": short, "ibmil_baseline": short, "stage2": {"epochs": 1}}
+    experiments |= {"stable2": {"epochs": 1}, "supervised_tiles": {"epochs": 1, "top_k": 4}}
+    experiments["cagan"] = {"stain_width": 2, "stain_steps": 1, "stain_content": 0}
     changes = {"cohorts": cohorts, "experiments": experiments, "sweeps": {"encoders": ["test_resnet"]}, "targets": None}
     plan = build({"include": "paper"} | changes)
     for name in plan.config.tables:
@@ -290,4 +292,4 @@ def test_the_papers_config_runs_through_on_miniature_stand_ins(here, small_weigh
         assert table.auc.between(0, 1).all(), name
         assert not [column for column in table if column.startswith("published")]
         assert "has only" in table.note[0]
-    assert len(list(Path("results/figures").glob("*.pdf"))) == 18
+    assert len(list(Path("results/figures").glob("*.pdf"))) == 19

@@ -16,6 +16,7 @@ from slidebag.features.weights import fetch_weights
 from slidebag.methods.vib.end_to_end import EndToEnd
 from slidebag.store.specs import Corruption, Weights
 from slidebag.transforms.augmentations.batched import UNIFORMS, mocov2_augment, vib_augment
+from slidebag.transforms.augmentations.look import random_look
 from slidebag.transforms.base import STAINS
 from slidebag.transforms.corruptions.chain import CorruptionChain
 
@@ -44,6 +45,8 @@ def test_pixel_transforms_stay_on_the_device(device):
     results = [
         vib_augment(images, uniforms),
         mocov2_augment(images, uniforms),
+        random_look(images, uniforms),
+        STAINS["cagan"](stain_width=2).network().to(device).eval()(images),
         STAINS["reinhard"]().fit(tissue_image(64, 64).reshape(-1, 3))(images),
         CorruptionChain(Corruption(names=("brightness", "hue"), severity=2)).on_device(images, [[0], [1]]),
     ]

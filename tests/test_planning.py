@@ -150,7 +150,7 @@ def test_threads_follow_the_size_of_the_slides_however_few_they_are(here, megaby
 
 def test_the_demo_defines_every_table_and_figure_of_both_papers(here):
     kinds = Counter(kind for kind, _ in planned({"include": "config"}).targets)
-    assert kinds == {"table": 12, "figure": 18, "model": 8, "report": 1}
+    assert kinds == {"table": 13, "figure": 19, "model": 15, "report": 1}
 
 
 def test_planning_imports_nothing_heavy(here):

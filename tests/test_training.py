@@ -5,6 +5,7 @@ import pytest
 import torch
 from helpers import network, stage
 from sklearn.metrics import roc_auc_score
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from slidebag.aggregators.base import AGGREGATORS
 from slidebag.concurrency import allocated_cores
@@ -13,6 +14,7 @@ from slidebag.mil import training as loop
 from slidebag.mil.bags import Bag, Bags
 from slidebag.mil.optimizers import build_optimizer, lr_factors
 from slidebag.mil.training import evaluate, fit, learned
+from slidebag.records import digest
 
 CPU = torch.device("cpu")
 TRAIN, VAL = ([(Path(str(number)), number % 2) for number in numbers] for numbers in (range(40), range(40, 60)))
@@ -62,8 +64,8 @@ def test_the_checkpoint_has_the_lowest_validation_loss():
     assert np.mean(losses) == pytest.approx(min(history.val_loss), rel=1e-5)
 
 
-@pytest.mark.parametrize("aggregator", ["clam_sb", "transmil"])
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, aggregator):
+@pytest.mark.parametrize("settings", [{}, {"aggregator": "transmil"}, {"method": "stable_finetune"}], ids=str)
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, settings):
     epochs, original = [], loop.train_epoch
 
     def interrupted(*arguments):
@@ -72,11 +74,11 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, aggregator)
             raise KeyboardInterrupt
         return original(*arguments)
 
-    whole, history, _ = trained(aggregator=aggregator)
+    whole, history, _ = trained(**settings)
     monkeypatch.setattr(loop, "train_epoch", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        trained(resume=tmp_path / "epoch.pt", aggregator=aggregator)
-    resumed, resumed_history, _ = trained(resume=tmp_path / "epoch.pt", aggregator=aggregator)
+        trained(resume=tmp_path / "epoch.pt", **settings)
+    resumed, resumed_history, _ = trained(resume=tmp_path / "epoch.pt", **settings)
     assert len(epochs) == 5
     assert resumed_history == history
     assert same(whole, resumed)
@@ -117,10 +119,41 @@ def test_lookahead_follows_its_definition():
         ("halfway", 5, [1, 1, 1, 0.2, 0.2]),
         ("halfway", 1, [1]),
         ("steps", 30, np.repeat([1, 0.1, 0.01], [15, 10, 5])),
+        ("steps", 12, np.repeat([1, 0.1, 0.01], [6, 4, 2])),
+        ("steps", 2, [1, 1]),
     ],
 )
 def test_schedules_follow_their_formulas(schedule, epochs, expected):
     np.testing.assert_allclose(lr_factors(stage(schedule=schedule, epochs=epochs).training), expected, rtol=1e-12)
+
+
+def test_patience_scales_and_a_run_keeps_its_key_only_if_its_schedule_is_the_released_one():
+    found = {epochs: stage("finetune", epochs=epochs).training for epochs in (2, 12, 30, 60)}
+    assert [found[epochs].patience for epochs in (12, 30, 60)] == [4, 10, 20]
+    assert stage("finetune", epochs=12, patience=7).training.patience == 7
+    for epochs, training in found.items():
+        fields = {name: value for name, value in training.model_dump().items() if value is not None}
+        released = digest(["Training", 1, fields | {"patience": 10}])
+        assert (stage("finetune", epochs=epochs, patience=10).training.key == released) == (epochs in (2, 30))
+
+
+def test_four_slides_a_step_and_averaged_weights_equal_torchs_own():
+    chosen = stage("stable_finetune", aggregator="abmil", epochs=1, lr=0.01)
+    model = trained(method="stable_finetune", aggregator="abmil", epochs=1, width=None)[0]
+    torch.manual_seed(0)
+    plain, order = network(chosen, 8), np.random.default_rng([0, 0])
+    optimizer = torch.optim.AdamW(plain.parameters(), 0.01, weight_decay=1e-3)
+    average = AveragedModel(plain, multi_avg_fn=get_ema_multi_avg_fn(1 - 4 / len(TRAIN)))
+    order.integers(2**63)
+    for numbers in order.permutation(len(TRAIN)).reshape(-1, 4):
+        losses = [plain.loss(plain(read(TRAIN[n][0]).tiles), torch.tensor(TRAIN[n][1])) for n in numbers]
+        torch.stack(losses).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        average.update_parameters(plain)
+    bag = read(VAL[0][0]).tiles
+    assert torch.allclose(model(bag).logits, average(bag).logits, atol=1e-4)
+    assert not torch.allclose(model(bag).logits, plain(bag).logits, atol=1e-2)
 
 
 def test_a_job_keeps_to_its_allocation(monkeypatch):

@@ -13,6 +13,7 @@ from torchvision.transforms import functional as TF
 
 from slidebag.store.specs import Corruption
 from slidebag.transforms.augmentations.batched import UNIFORMS, mocov2_augment, vib_augment
+from slidebag.transforms.augmentations.look import compress, random_look, restain
 from slidebag.transforms.base import STAINS
 from slidebag.transforms.corruptions.chain import CorruptionChain
 from slidebag.transforms.stains.maps import CONCENTRATIONS, GLASS, RGB_TO_LMS, VECTORS
@@ -88,16 +89,45 @@ def test_moco_v2_steps_equal_torchvision():
     assert torch.allclose(mocov2_augment(batch, uniforms), expected, atol=0.1)
 
 
-@pytest.mark.parametrize("augment", [vib_augment, mocov2_augment])
+@pytest.mark.parametrize("augment", [vib_augment, mocov2_augment, random_look])
 def test_a_tile_does_not_depend_on_its_batch(augment):
     batch = as_batch(*(tissue_image(64, 64, seed) for seed in range(6)))
     uniforms = torch.rand(6, UNIFORMS, generator=torch.Generator().manual_seed(0))
-    assert torch.allclose(augment(batch, uniforms)[4:], augment(batch[4:], uniforms[4:]), atol=1e-3)
+    assert torch.allclose(augment(batch, uniforms)[4:], augment(batch[4:], uniforms[4:]), atol=1e-2)
 
 
 def stained(stains, strength):
     amounts = np.random.default_rng(0).beta(0.5, 1, (96, 96, 2)) * CONCENTRATIONS * strength
     return (GLASS * np.exp(-amounts @ (stains / np.linalg.norm(stains, axis=0)).T) - 1).round().astype(np.uint8)
+
+
+@pytest.mark.parametrize("quality", [15, 40, 80])
+def test_the_random_looks_compression_is_pillows_jpeg(quality):
+    noise = np.random.default_rng(0).normal(0, 12, (72, 56, 3))
+    tile = (tissue_image(72, 56) + noise).clip(0, 255).astype(np.uint8)
+    Image.fromarray(tile).save(data := io.BytesIO(), "JPEG", quality=quality)
+    expected, found = np.asarray(Image.open(data), float), compress(as_batch(tile).float(), torch.tensor([quality]))
+    assert np.abs(as_tile(found) - expected).mean() < 0.2 * np.abs(tile - expected).mean()
+
+
+def test_restaining_scales_each_stains_amount_and_each_channels_density():
+    amounts, stains, channels = np.random.default_rng(0).random((8, 8, 2)), [0.7, 1.3], [0.8, 1, 1.2]
+    tile, expected = (
+        256 * np.exp(-amounts @ VECTORS.T) - 1,
+        256 * np.exp(-(amounts * stains) @ VECTORS.T * channels) - 1,
+    )
+    found = restain(as_batch(tile).float(), torch.tensor([stains]), torch.tensor([channels]))
+    np.testing.assert_allclose(as_tile(found), expected, atol=0.01)
+
+
+def test_a_random_look_stays_in_range_and_one_tile_in_five_is_only_turned():
+    tile = np.random.default_rng(0).choice(np.array([0, 90, 255], np.uint8), (16, 16, 3))
+    found = random_look(as_batch(*[tile] * 500), torch.rand(500, UNIFORMS, generator=torch.Generator().manual_seed(0)))
+    assert ((found >= 0) & (found <= 255)).all()
+    turns = as_batch(*(np.rot90(each, count) for each in (tile, tile[::-1]) for count in range(4)))
+    matches = (found[:, None] == turns).flatten(2).all(2)
+    assert matches.any(0).all()
+    assert matches.any(1).float().mean() == pytest.approx(0.2, abs=0.05)
 
 
 STAININGS = stained(VECTORS, 0.8), stained(VECTORS * [[0.7], [1], [1.25]], 0.5)

@@ -77,6 +77,8 @@ TRANSFORMS = {
     "macenko": {"stain": "macenko"},
     "reinhard": {"stain": "reinhard"},
     "mocov2": {"augment": "mocov2"},
+    "random_look": {"augment": "random_look"},
+    "rotate_crop": {"augment": "rotate_crop"},
     "corrupted": {"corruption": Corruption(names=("jpeg", "brightness", "hue"), severity=2)},
 }
 

@@ -61,7 +61,7 @@ def encoder(request, tmp_path):
             value.uniform_(0.5, 1.5)
     torch.save(model.state_dict(), tmp_path / "a.pt")
     weights = fetch_weights(Weights(name=request.param), tmp_path / "a.pt")
-    return lambda: TileEncoder(*weights).unfreeze(2)
+    return lambda: TileEncoder(*weights, "fp32").unfreeze(2)
 
 
 def end_to_end(encoder, budget):
@@ -113,3 +113,15 @@ def test_the_papers_encoder_trains_only_its_third_stage():
     encoder = TileEncoder(*fetch_weights(Weights(name="resnet50_trunc"), None)).unfreeze(1)
     assert sum(each.numel() for each in encoder.parameters()) == 8_543_296
     assert sum(each.numel() for each in encoder.parameters() if each.requires_grad) == 7_098_368
+
+
+def test_only_training_is_in_bfloat16_and_only_on_a_processor_that_has_it(encoder, monkeypatch):
+    exact, images = encoder(), TILES.permute(0, 3, 1, 2)
+    mixed = encoder()
+    mixed.precision = "mixed"
+    monkeypatch.setattr("slidebag.features.encoder.has_bfloat16", lambda _: True)
+    assert torch.equal(mixed.eval()(images), exact.train()(images))
+    assert not torch.equal(rounded := mixed.train()(images), exact(images))
+    assert torch.cosine_similarity(rounded, exact(images)).min() > 0.999
+    monkeypatch.setattr("slidebag.features.encoder.has_bfloat16", lambda _: False)
+    assert torch.equal(mixed.train()(images), exact(images))

@@ -6,7 +6,6 @@ cohorts:
     note: "Mosaics of PatchCamelyon tiles, not Camelyon16 slides."
   nodes1: {<<: *mosaics, samples: nodes1/samples.csv}
   nodes2: {<<: *mosaics, samples: nodes2/samples.csv}
-  swapped: {<<: *mosaics, samples: swapped/samples.csv}
 sweeps:
   cohorts: [nodes, nodes1, nodes2]
 experiments:
@@ -36,7 +35,6 @@ tables:
     rows: [baseline, evidence_tiles, evidence, outlines_tiles, outlines, stable2, stable3]
   shift: {vary: {cohort: cohorts}, rows: [baseline, evidence], test_sets: [test, corrupted]}
   unseen_shift: {rows: [baseline, evidence], test_sets: [noise, elastic]}
-  other_tiles: {set: {cohort: swapped}, rows: [baseline, evidence]}
   stages: {rows: [baseline, stage1, stage2, stage3, stage2_random]}
   backbone_lr:
     set: {seeds: 1}

@@ -6,7 +6,7 @@ latency-wait: 60
 # Name your account and partitions here, or on the command line:
 # default-resources: {slurm_account: my_account, slurm_partition: cpu}
 # set-resources:
-#   encode: {slurm_partition: gpu}     # likewise corrupt, train, finetune and predict
+#   encode: {slurm_partition: gpu}     # likewise corrupt, learn_stain, train, finetune, train_tiles and predict
 
 rerun-triggers: [mtime, params, input]
 rerun-incomplete: true

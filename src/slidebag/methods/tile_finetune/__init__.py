@@ -56,7 +56,7 @@ class TileFinetune(EncoderTuning):
 
     def notes(self, target: Target) -> list[str]:
         if (negative := self.negative(target)) is None:
-            return ["Fine-tuning on tiles looks for every class's own tiles, as there is no `negative_class`."]
+            return ["Fine-tuning on tiles takes no class as negative: each has a lesion of its own."]
         return [f"Fine-tuning on tiles takes '{target.classes[negative]}' as the class without a lesion."]
 
     @staticmethod

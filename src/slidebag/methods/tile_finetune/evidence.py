@@ -15,7 +15,8 @@ from slidebag.mil.bags import Bag
 from slidebag.mil.contract import BagModel
 
 PRIOR = 0.1  # the share of a slide's tiles that show its class, before any is looked at
-PROBE_ROUNDS, PROBE_PENALTY = 12, 60.0
+PROBE_ROUNDS = 12
+PROBE_PENALTY = 60 / 512  # times the number of features, so that the evidence has one prior spread for any encoder
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _regress(probe: nn.Linear, features: Tensor, beliefs: Beliefs) -> None:
     def loss() -> Tensor:
         optimizer.zero_grad()
         misfit = F.binary_cross_entropy_with_logits(probe(features), targets, weights, reduction="sum")
-        total = (misfit + PROBE_PENALTY * probe.weight.square().sum()) / len(features)
+        total = (misfit + PROBE_PENALTY * probe.in_features * probe.weight.square().sum()) / len(features)
         total.backward()
         return total
 

@@ -68,11 +68,10 @@ def probe_of(slides: Sequence[Source], guide: BagModel, marked: list[int], width
 def training_rows(slide: Source, evidence: Tensor, marked: list[int], count: int, seed: list[int]) -> np.ndarray:
     """Its likeliest tiles of its own class, those most easily taken for another class, and random ones."""
     rng, own, rankings = np.random.default_rng(seed), torch.tensor(marked) == slide.label, []
-    if own.any():
-        ranked = _best_first(evidence[:, own][:, 0])
-        if slide.lesion is not None:
-            ranked = np.r_[rng.permutation(np.flatnonzero(slide.lesion)), ranked[~slide.lesion[ranked]]]
-        rankings.append(ranked)
+    if slide.lesion is not None:  # not the likeliest tiles outside the outline: they may be lesion that it missed
+        rankings.append(rng.permutation(np.flatnonzero(slide.lesion)))
+    elif own.any():
+        rankings.append(_best_first(evidence[:, own][:, 0]))
     if not own.all():
         rankings.append(_best_first(evidence[:, ~own].amax(1)))
     return _picked(rankings, count * 3 // 4 if own.any() else count // 2, count, len(evidence), rng)
