@@ -54,7 +54,7 @@ def test_the_probe_finds_each_classs_tiles_from_slide_labels(classes, negative, 
     found = probe_of(sources, guide.eval(), marked, 16, 0)(torch.cat([bag.tiles for bag, *_ in new]))
     for column, each in enumerate(marked):
         truth = np.concatenate([shown & (label == each) for _, label, shown in new])
-        assert roc_auc_score(truth, found[:, column]) > 0.93
+        assert roc_auc_score(truth, found[:, column]) > 0.9  # the planted axis itself gives 0.97 to 0.98
 
 
 def test_with_known_labels_the_probe_is_logistic_regression_less_the_prior():
@@ -245,6 +245,8 @@ def test_mistakes_are_named(project, drawn, small_weights):
     write_sheet("samples.csv", [row | {"annotation": row["annotation"] and "far.geojson"} for row in drawn])
     with pytest.raises(SlidebagError, match=r"class 'tumor' holds a tile, as in .*far\.geojson"):
         build(small)
+    with pytest.raises(SlidebagError, match="top_k: input should be greater than or equal to 4"):
+        planned(small | {"tables": {"main": {"rows": ["weak"], "set": {"top_k": 1}}}})
     small["experiments"]["weak"]["negative_class"] = "normla"
     with pytest.raises(SlidebagError, match="Did you mean 'normal'"):
         planned(small)

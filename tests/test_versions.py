@@ -20,12 +20,13 @@ from slidebag.encoders.base import ENCODERS
 from slidebag.features.encoder import TileEncoder
 from slidebag.features.extraction import encode_batches
 from slidebag.features.tiles import TileReader
-from slidebag.files import load_about, load_arrays
+from slidebag.files import load_about, load_arrays, save_arrays
 from slidebag.mil.bags import Bag
 from slidebag.records import digest
 from slidebag.slides.grid import Grid, lay_tiles
 from slidebag.store.specs import Corruption, Dictionary, Features, Prediction, Run, Tiling
 from slidebag.store.tasks import TileTask
+from slidebag.transforms.base import STAINS
 
 RECORD = Path(__file__).with_name("versions.json")
 
@@ -132,3 +133,29 @@ def test_stage_2(here, slide):
     bags = Bags(lambda x: Bag.of([slide.read_tiles([(x, 0), (x, 64)], 0.5, 64)]), torch.device("cpu"), 1 << 30)
     history = fit(model, bags, [(0, 1), (1500, 0)], [(200, 1), (1700, 0)], chosen.training, 0)
     assert_unchanged("run finetune", Run.VERSION, history.train_loss + history.val_loss)
+
+
+def test_fine_tuning_on_tiles(here, slide):
+    from slidebag.methods.tile_finetune.classifier import TileClassifier
+    from slidebag.methods.tile_finetune.evidence import fit_probe
+    from slidebag.methods.tile_finetune.pool import Chosen
+    from slidebag.methods.tile_finetune.training import TileTrainer
+    from slidebag.methods.vib.end_to_end import EndToEnd
+
+    chosen, encoder = stage("tile_finetune"), fixed_encoder("resnet18").unfreeze(1)
+    tiles = [slide.read_tiles([(x, y) for y in range(0, 256, 32)], 0.5, 32) for x in (1500, 0)]
+    features, rows = torch.tensor(np.random.default_rng(0).normal(size=(16, 512))).float(), torch.arange(16)[:, None]
+    probe, pools = fit_probe(features.clone(), [8, 8], rows > 13, rows > 7), []
+    for label, evidence in enumerate(probe(features).split(8)):
+        save_arrays(Path(str(label)), {"tiles": tiles[label]}, {})
+        pools.append(Chosen(Path(str(label)), label, evidence, evidence.median(0).values, None))
+    model = EndToEnd(encoder, TileClassifier(512, 2, 0, network(chosen, 512).objective), 1e-7, 1 << 30)
+    history = TileTrainer(model, pools, pools, chosen.training.but(lr=1e-7)).fit(probe, 0, None)
+    assert_unchanged("run tile_finetune", chosen.kind.version, history.train_loss + history.val_loss)
+
+
+def test_cagan(here, slide):
+    stain, tiles = STAINS["cagan"](stain_width=2, stain_steps=2), slide.read_tiles([(0, 0), (900, 0)], 0.5, 32)
+    generator = stain.learn(torch.from_numpy(tiles).split(1), None, torch.device("cpu"), Path("progress"))
+    with torch.no_grad():
+        assert_unchanged("cagan", stain.version, generator.eval()(torch.from_numpy(tiles).permute(0, 3, 1, 2)))

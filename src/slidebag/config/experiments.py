@@ -50,7 +50,7 @@ class Stage:
 
     @cached_property
     def method(self) -> Method:
-        return self.kind(**_fields_of(self.kind, self.stated))
+        return validated(self.kind, _fields_of(self.kind, self.stated), f"method '{self.kind.name}'")
 
     @cached_property
     def aggregator(self) -> Aggregator:

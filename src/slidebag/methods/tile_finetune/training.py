@@ -41,8 +41,7 @@ class TileTrainer:
 
     def beliefs(self, epoch: int) -> Beliefs:
         """After the first round, the evidence is the mean of the probe's and the fine-tuned classifier's."""
-        marked = torch.tensor(self.head.marked)
-        possible = torch.stack([marked == slide.label for slide, _ in self.tiles])
+        possible = torch.tensor([slide.label for slide, _ in self.tiles])[:, None] == torch.tensor(self.head.marked)
         if outlined := [slide.lesion for slide in self.train if slide.lesion is not None]:
             return Beliefs.certain(torch.cat(outlined)[:, None] & possible)
         evidence = torch.cat([slide.evidence for slide in self.train])
