@@ -28,13 +28,13 @@ experiments:
 test_sets:
   corrupted: {corruption: [jpeg, brightness, hue], severity: 2}
   noise: {corruption: gaussian_noise, severity: 1} # the random look holds nothing like these two
-  elastic: {corruption: elastic_transform, severity: 2}
+  pixelated: {corruption: pixelate, severity: 2}
 tables:
   finetuning:
     vary: {cohort: cohorts}
     rows: [baseline, evidence_tiles, evidence, outlines_tiles, outlines, stable2, stable3]
-  shift: {vary: {cohort: cohorts}, rows: [baseline, evidence], test_sets: [test, corrupted]}
-  unseen_shift: {rows: [baseline, evidence], test_sets: [noise, elastic]}
+  shift: {vary: {cohort: cohorts}, rows: [baseline, evidence_tiles, evidence], test_sets: [test, corrupted]}
+  unseen_shift: {rows: [baseline, evidence_tiles, evidence], test_sets: [noise, pixelated]}
   stages: {rows: [baseline, stage1, stage2, stage3, stage2_random]}
   backbone_lr:
     set: {seeds: 1}
