@@ -16,7 +16,7 @@ SPELT_IN_SEVERAL_WAYS = ("seeds", "weights")  # a count or a list; two paths to 
 def unused_settings(
     config: Config, experiments: dict[str, Experiment], tables: dict[str, list[CellConfig]]
 ) -> Iterator[str]:
-    """Options that reach no component that has them. Where a table varies the aggregator, its are defaults."""
+    """Options that reach no component that has them. Where a table varies the aggregator, those are defaults."""
     cells = [CellConfig(name, name, experiment, {}) for name, experiment in experiments.items()]
     cells += [cell for each in tables.values() for cell in each]
     for name, stated in config.experiments.items():
@@ -64,7 +64,7 @@ def _owner(aggregator: type[Aggregator], setting: str) -> str:
 def refuse_one_run_twice(table: str, first: CellConfig, second: CellConfig) -> None:
     """For two cells that come to the same predictions."""
     stated = [name for cell in (first, second) for stage in cell.experiment.stages for name in stage.stated]
-    for name in dict.fromkeys([*Settings.model_fields, *stated]):
+    for name in dict.fromkeys([*Settings.model_fields, *first.experiment.shared, *stated]):
         values = first.experiment[name], second.experiment[name]
         if values[0] != values[1] and name not in SPELT_IN_SEVERAL_WAYS:
             rows = listing(dict.fromkeys([first.label, second.label]))

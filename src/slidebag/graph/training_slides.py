@@ -12,12 +12,9 @@ class TrainingSlides:
     def __init__(self, graph: Graph, cohort: Cohort, fold: Fold) -> None:
         self.name, self.slides, self.target = fold.name, len(fold.train), cohort.target
         self._graph, self._cohort, self._samples = graph, cohort, fold.train
-        self._outlines = cache(self._listed_outlines)
+        self.outlines = cache(self._outlines)  # every seed asks
 
-    def outlines(self, without: int | None) -> str:
-        return self._outlines(without)
-
-    def _listed_outlines(self, without: int | None) -> str:
+    def _outlines(self, without: int | None) -> str:
         labelled = zip(self._samples, self._cohort.values(self._samples), strict=True)
         wanted = [sample for sample, label in labelled if label != without]
         if missing := [sample.id for sample in wanted if not sample.annotation]:

@@ -1,5 +1,6 @@
 """What a method declares."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -38,8 +39,9 @@ class TrainingSet(Protocol):
     slides: int
     target: Target
 
-    def outlines(self, without: int | None) -> str:
-        """The manifest of their lesion outlines, which those of the class `without` need not have."""
+    @property
+    def outlines(self) -> Callable[[int | None], str]:
+        """The manifest of their lesion outlines, which those of the class that it is given need not have."""
 
 
 class Method(Component):

@@ -41,11 +41,10 @@ def _sample(spec: Normalizer) -> list[torch.Tensor]:
         with open_located(key) as slide:
             grid = tiles_of(key, slide, spec.tiling)
             reader = TileReader(slide, grid, Features(tiling=spec.tiling), torch.device("cpu"), key)
-            batches = [tiles for _, tiles in reader.batches(reader.spread(TILES_A_SLIDE), 1)]
+            whole = reader.batches(reader.spread(TILES_A_SLIDE), 1)
+            batches = [tiles[..., :LONGEST_SIDE, :LONGEST_SIDE] for _, tiles in whole]
         if batches:  # a slide that is too damaged for that is named when it is encoded
-            slides.append(
-                torch.cat([tiles[..., :LONGEST_SIDE, :LONGEST_SIDE] for tiles in batches]).permute(0, 2, 3, 1)
-            )
+            slides.append(torch.cat(batches).permute(0, 2, 3, 1))
 
     for_each_slide(read_manifest(spec.slides)[:MOST_SLIDES], "Sampling tiles", read)
     return slides

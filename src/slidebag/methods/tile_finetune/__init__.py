@@ -39,7 +39,7 @@ class TileFinetune(EncoderTuning):
         tuning = TileTuning(
             guide=parent,
             negative=negative,
-            outlines=fold.outlines(without=negative) if self.tile_labels == "outlines" else None,
+            outlines=fold.outlines(negative) if self.tile_labels == "outlines" else None,
             augment=AUGMENTATIONS[self.tile_augment]().choice,
             **self.model_dump(include={"top_k", "backbone_lr", "trainable_blocks"}),
         )
