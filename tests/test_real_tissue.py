@@ -74,6 +74,9 @@ def test_the_benchmarks_mosaics_fit_their_configs_and_outlines(data, here):
     }
     for row in sheet.dropna().itertuples():
         assert read_lesions(Path("confounded", row.annotation)).area == row.tumor_tiles * SIDE**2
-    Path("nodes").symlink_to("confounded")
-    for name, tables in {"nodes": ["stages", "shift", "int8", "remix", "mixes"], "confounded": ["confounded"]}.items():
-        assert list(planned(read_yaml(ROOT / f"benchmarks/configs/{name}.yaml")).config.tables) == tables
+    for name in ("nodes", "nodes1", "nodes2", "scanner"):
+        Path(name).symlink_to("confounded")
+    configs = [read_yaml(ROOT / f"benchmarks/configs/{name}.yaml") for name in ("nodes", "confounded")]
+    configs[0]["tables"]["dictionary"]["rows"][1]["vary"]["clusters"] = [2]  # of these few slides
+    tables = {name for config in configs for step, name in planned(config).outputs if step == "table"}
+    assert tables == {name for config in configs for name in config["tables"]}

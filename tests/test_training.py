@@ -137,7 +137,7 @@ def test_patience_scales_and_a_run_keeps_its_key_only_if_its_schedule_is_the_rel
         assert (stage("finetune", epochs=epochs, patience=10).training.key == released) == (epochs in (2, 30))
 
 
-def test_four_slides_a_step_and_averaged_weights_equal_torchs_own():
+def test_a_warm_up_four_slides_a_step_and_averaged_weights_equal_torchs_own():
     chosen = stage("stable_finetune", aggregator="abmil", epochs=1, lr=0.01)
     model = trained(method="stable_finetune", aggregator="abmil", epochs=1, width=None)[0]
     torch.manual_seed(0)
@@ -145,7 +145,8 @@ def test_four_slides_a_step_and_averaged_weights_equal_torchs_own():
     optimizer = torch.optim.AdamW(plain.parameters(), 0.01, weight_decay=1e-3)
     average = AveragedModel(plain, multi_avg_fn=get_ema_multi_avg_fn(1 - 4 / len(TRAIN)))
     order.integers(2**63)
-    for numbers in order.permutation(len(TRAIN)).reshape(-1, 4):
+    for step, numbers in enumerate(order.permutation(len(TRAIN)).reshape(-1, 4), start=1):
+        optimizer.param_groups[0]["lr"] = 0.01 * step / 10
         losses = [plain.loss(plain(read(TRAIN[n][0]).tiles), torch.tensor(TRAIN[n][1])) for n in numbers]
         torch.stack(losses).mean().backward()
         optimizer.step()

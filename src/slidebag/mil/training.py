@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from math import inf, isfinite
+from itertools import count
+from math import ceil, inf, isfinite
 from pathlib import Path
 
 import numpy as np
@@ -56,9 +58,17 @@ def fit(
 ) -> History:
     """Train `model` on bags."""
 
-    def epoch(optimizer: Optimizer, _: int, rng: np.random.Generator) -> float:
-        slides = _epoch_order(train, training.balanced, rng)
-        return train_epoch(model, optimizer, bags, slides, training.slides_per_step or 1, bool(training.averaged))
+    def epoch(optimizer: Optimizer, number: int, rng: np.random.Generator) -> float:
+        per_step = training.slides_per_step or 1
+        steps = ceil(len(train) / per_step)
+        with ExitStack() as hooks:
+            if training.warm_up and not number:
+                done = count(1)
+                rise = optimizer.register_step_pre_hook(lambda *_: scale_rates(optimizer, next(done) / steps))
+                hooks.enter_context(rise)
+            if training.averaged:  # over about an epoch
+                hooks.enter_context(optimizer.register_step_post_hook(lambda *_: update_average(optimizer, 1 / steps)))
+            return train_epoch(model, optimizer, bags, _epoch_order(train, training.balanced, rng), per_step)
 
     return run_epochs(model, epoch, partial(_validation_loss, model, bags, val), training, seed, resume)
 
@@ -104,13 +114,8 @@ def run_epochs(
     return history
 
 
-def train_epoch(
-    model: BagModel, optimizer: Optimizer, bags: Bags, slides: Labelled, per_step: int = 1, average: bool = False
-) -> float:
-    """The mean loss. It is read back once, at the end, so that a GPU never waits for a step.
-
-    An `average` of the weights reaches back about an epoch.
-    """
+def train_epoch(model: BagModel, optimizer: Optimizer, bags: Bags, slides: Labelled, per_step: int = 1) -> float:
+    """The mean loss. It is read back once, at the end, so that a GPU never waits for a step."""
     model.train()
     aggregator = model.aggregator
     labels = _labels(model, slides)
@@ -123,8 +128,6 @@ def train_epoch(
             aggregator.clip_gradients()
             optimizer.step()
             optimizer.zero_grad()
-            if average:
-                update_average(optimizer, min(1, per_step / len(slides)))
     return total.item() / len(slides)
 
 

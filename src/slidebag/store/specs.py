@@ -174,6 +174,7 @@ class Training(Spec):
     balanced: bool
     patience: int | None = None
     slides_per_step: int | None = None  # more than one
+    warm_up: bool | None = None  # whether the learning rate rises from zero through the first epoch
     averaged: bool | None = None  # whether checkpoints are a moving average of the weights
 
     def hashed(self) -> dict[str, Any]:

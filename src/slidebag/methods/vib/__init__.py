@@ -103,12 +103,11 @@ class Stage2(EndToEndTuning):
 
 
 class StableStage2(EndToEndTuning):
-    """Stage 2 from stage 1's own aggregator, with several slides a step, averaged weights and a random look."""
+    """From stage 1's own aggregator, with a warm-up, several slides a step, averaged weights and a random look."""
 
     name = "stable_finetune"
-    training = EncoderTuning.training | {"slides_per_step": 4, "averaged": True}
+    training = EncoderTuning.training | {"slides_per_step": 4, "warm_up": True, "averaged": True}
 
-    backbone_lr: PositiveFloat = 2e-5
     tile_augment: AugmentationName = RandomLook.name
 
     @classmethod
