@@ -18,4 +18,4 @@ tables:
       - {experiment: baseline, set: {augment: mocov2}}
       - {experiment: baseline, set: {stain: macenko}}
       - {experiment: ibmil, set: {stain: macenko}}
-  scanner: {set: {cohort: scanner, seeds: 1}, rows: [baseline, evidence_tiles, evidence]}
+  scanner: {set: {cohort: scanner, seeds: 3}, rows: [baseline, evidence_tiles, evidence]}

@@ -38,7 +38,7 @@ tables:
   stages: {rows: [baseline, stage1, stage2, stage3, stage2_random]}
   backbone_lr:
     set: {seeds: 1}
-    rows: [baseline, {experiment: stage2, vary: {backbone_lr: [1.0e-3, 1.0e-4, 1.0e-5, 1.0e-6]}}]
+    rows: [baseline, {experiment: stage2, vary: {backbone_lr: [1.0e-3, 5.0e-4, 1.0e-4, 5.0e-5, 1.0e-5, 5.0e-6, 1.0e-6]}}]
   top_k: {rows: [baseline, {experiment: stage1, vary: {top_k: [4, 8, 16, 32, 64]}}]}
   beta: {rows: [baseline, {experiment: stage1, vary: {beta: [1.0e-3, 1.0e-2, 0.1, 1, 10, 100]}}]}
   dictionary:
