@@ -1,5 +1,6 @@
 """Making slides, sheets and projects, and running the workflow on them."""
 
+import contextlib
 import csv
 import json
 import os
@@ -144,6 +145,14 @@ def build(config):
         raise errors[0]
     assert succeeded
     return plan
+
+
+def built_in(folder, rows, config):
+    """The folder, with this sheet and all that the config builds from it."""
+    with contextlib.chdir(folder):
+        write_sheet("samples.csv", rows)
+        build(config)
+    return folder
 
 
 def stage(method="baseline", **settings):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import build, planned, redone, small_config, stored, tissue_image, write_sheet
+from helpers import build, built_in, planned, redone, small_config, stored, tissue_image, write_sheet
 
 import slidebag
 from slidebag import SlidebagError
@@ -91,12 +91,7 @@ def tasks(plan, kind):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, drawn, small_weights):
-    folder = tmp_path_factory.mktemp("cagan")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        write_sheet("samples.csv", drawn[:12])
-        build(config(small_weights))
-    return folder
+    return built_in(tmp_path_factory.mktemp("cagan"), drawn[:12], config(small_weights))
 
 
 @pytest.mark.parametrize("name", ["baseline", "stage2"])

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import bag_config, build, cli, small_config, write_bags, write_sheet
+from helpers import bag_config, build, built_in, cli, small_config, write_bags, write_sheet
 
 import slidebag
 from slidebag import SlidebagError
@@ -25,12 +25,7 @@ def config(weights):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, drawn, small_weights):
-    folder = tmp_path_factory.mktemp("model")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        write_sheet("samples.csv", drawn[:16])
-        build(config(small_weights))
-    return folder
+    return built_in(tmp_path_factory.mktemp("model"), drawn[:16], config(small_weights))
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ import yaml
 from helpers import (
     GLASS,
     build,
+    built_in,
     checked,
     cli,
     command,
@@ -59,12 +60,7 @@ def sheet(drawn):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, drawn, small_weights):
-    folder = tmp_path_factory.mktemp("pipeline")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        write_sheet("samples.csv", sheet(drawn))
-        build(everything(small_weights))
-    return folder
+    return built_in(tmp_path_factory.mktemp("pipeline"), sheet(drawn), everything(small_weights))
 
 
 @pytest.fixture

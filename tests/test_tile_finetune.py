@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from helpers import build, network, planned, redone, small_config, stage, stored, write_sheet
+from helpers import build, built_in, network, planned, redone, small_config, stage, stored, write_sheet
 from safetensors.torch import save_file
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -128,12 +128,9 @@ def config(weights, rows=ROWS):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, drawn, small_weights):
-    folder = tmp_path_factory.mktemp("tiles")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        write_sheet("samples.csv", drawn)
-        build(config(small_weights, [*ROWS, "stage1"]) | {"targets": ["main", *ROWS]})
-    return folder
+    return built_in(
+        tmp_path_factory.mktemp("tiles"), drawn, config(small_weights, [*ROWS, "stage1"]) | {"targets": ["main", *ROWS]}
+    )
 
 
 @pytest.fixture

@@ -66,14 +66,14 @@ def _train(spec: Run, assembler: Assembler) -> None:
 
 
 def _sources(spec: Run, part: str, width: int, outlines: str | None) -> list[Source]:
-    outlined, sources = read_manifest(outlines) if outlines else None, []
+    outlined, sources = read_manifest(outlines) if outlines else {}, []
     for name, label in read_manifest(spec.split)[part]:
         lesions = [_lesion(key, spec.features, outlined.get(key)) for key in slides_of(name)] if outlined else []
         features = partial(read_bag, spec.features.paths(name), width)
         sources.append(Source(name, label, features, np.concatenate(lesions) if lesions else None))
     found = {slide.label for slide in sources if slide.lesion is not None and slide.lesion.any()}
-    for slide in sources if outlined else []:
-        if slide.label not in found and (outline := (outlined or {}).get(slides_of(slide.name)[0])):
+    for slide in sources:
+        if slide.label not in found and (outline := outlined.get(slides_of(slide.name)[0])):
             raise SlidebagError(
                 f"No outline of a training slide of the class '{outline[1]}' holds a tile, as in "
                 f"{location(outline[0]).path}. Check that outlines are in level-0 pixels, and name a lesion."
