@@ -30,5 +30,5 @@ pins: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.product
-	$(BIN)/pip install --constraint envs/pins.txt --editable '.[dev,corruptions,openvino]'
+	$(BIN)/pip install --constraint envs/pins.txt --editable '.[dev,corruptions,openvino,transformers]'
 	touch $@

@@ -39,7 +39,7 @@ def time_and_share(name, arrays, limit, device):
 
 if __name__ == "__main__":
     bags = [torch.load(path).numpy() for path in sorted(Path(sys.argv[1]).glob("*.pt"))]
-    with lease() as leased:
+    with lease(None, torch.cuda.is_available()) as leased:
         square = torch.rand(3072, 3072, device=leased)
         peak = 2 * 3072**3 / seconds(lambda: (square @ square)[0, 0].item(), 5)
         print(json.dumps({name: time_and_share(name, bags, peak, leased) for name in AGGREGATORS}))

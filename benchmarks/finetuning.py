@@ -68,5 +68,5 @@ if __name__ == "__main__":
     if sys.argv[1] == "plain_finetuning":  # without slidebag's settings for the process
         plain_finetuning()
     else:
-        with lease() as leased:
+        with lease(None, torch.cuda.is_available()) as leased:
             {"finetuning": finetuning, "large_step": large_step}[sys.argv[1]](leased)

@@ -34,7 +34,13 @@ def write_project(folder):
     torch.manual_seed(0)
     save_file(timm.create_model("test_resnet", zero_init_last=False).state_dict(), folder / "random.safetensors")
     experiments = {
-        "stage1": {"encoder": "test_resnet", "weights": "random.safetensors", "method": "vib", "top_k": 4}
+        "stage1": {
+            "encoder": "test_resnet",
+            "normalization": "own",
+            "weights": "random.safetensors",
+            "method": "vib",
+            "top_k": 4,
+        }
         | {"seeds": 2, "epochs": 12, "width": 64},
         "stage2": {"from": "stage1", "method": "finetune", "epochs": 4, "backbone_lr": 1e-3},
     }

@@ -1,6 +1,6 @@
 """The plain way to do each step, as CLAM, TRIDENT and the papers' code do it. Every ratio is against these.
 
-As a script: plain.py SLIDE COORDS.h5 OUT.npy runs the plain loop from a slide to features.
+As a script: plain.py ENCODER SLIDE COORDS.h5 OUT.npy runs the plain loop from a slide to features.
 """
 
 import io
@@ -38,8 +38,8 @@ def level_and_side(downsamples, footprint, size):
     return level, round(footprint / downsamples[level])
 
 
-def batches(path, coords, footprint, size=256, workers=0):
-    prepare = transforms.Compose([transforms.Resize(size), *TO_INPUT])
+def batches(path, coords, footprint, size=256, workers=0, resize=None):
+    prepare = transforms.Compose([resize or transforms.Resize(size), *TO_INPUT])
     with openslide.OpenSlide(path) as slide:
         level, side = level_and_side(slide.level_downsamples, footprint, size)
 
@@ -55,6 +55,16 @@ def resnet50_trunc():
     return model.eval()
 
 
+def dinov2_small():
+    return timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=224).eval()
+
+
+ENCODERS = {
+    "resnet50_trunc": (resnet50_trunc, None),
+    "dinov2_small": (dinov2_small, transforms.Resize(224, transforms.InterpolationMode.BICUBIC)),
+}
+
+
 def corrupt(tile):
     from skimage.color import hsv2rgb, rgb2hsv
 
@@ -67,11 +77,14 @@ def corrupt(tile):
 
 
 if __name__ == "__main__":
-    slide_path, ours, target = sys.argv[1:]
+    name, slide_path, ours, target = sys.argv[1:]
+    build, resize = ENCODERS[name]
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    network = resnet50_trunc().to(device)
+    network = build().to(device)
     with h5py.File(ours) as file, torch.inference_mode():
         workers = len(os.sched_getaffinity(0)) if device == "cuda" else 0  # a GPU's loader gets every core
-        loader = batches(slide_path, file["coords"][:], file["coords"].attrs["patch_size_level0"], workers=workers)
+        loader = batches(
+            slide_path, file["coords"][:], file["coords"].attrs["patch_size_level0"], workers=workers, resize=resize
+        )
         features = torch.cat([network(batch.to(device)).cpu() for batch in loader])
     np.save(target, features.numpy())

@@ -13,8 +13,9 @@ import plain
 import tifffile
 import torch
 import yaml
+from encoding import cascade, features, stage_3, trained
 from inputs import synthetic_slides, write_bags, write_slide
-from timing import answer, process, seconds
+from timing import HERE, SLIDEBAG, answer, process, processor, seconds
 
 from slidebag import open_slide
 from slidebag.concurrency import allocated_cores
@@ -24,9 +25,6 @@ from slidebag.slides.grid import lay_tiles
 from slidebag.store.specs import Corruption, Features, Tiling
 from slidebag.transforms.corruptions.chain import CorruptionChain
 
-HERE = Path(__file__).parent
-SLIDEBAG = sys.executable, "-m", "slidebag"
-WITHOUT_OPENVINO = sys.executable, "-c", "import sys, slidebag.cli; sys.modules['openvino'] = None; slidebag.cli.main()"
 CPU = torch.device("cpu")
 cpu_seconds = partial(seconds, clock=time.process_time)
 
@@ -81,45 +79,10 @@ def tiling(slides, folder, peers):
         print(f"{path.name}: {seconds(partial(ours, path)):.3f} s against {seconds(partial(overview, path)):.3f} s")
 
 
-def features(slides, folder, peers):
-    """Slide to resnet50_trunc features, each as a whole process, start-up included."""
-    plain.resnet50_trunc()  # so that neither side pays for the download
-    variants = {"torch": (*WITHOUT_OPENVINO, "encode"), "openvino": (*SLIDEBAG, "encode")}
-    variants["int8"] = (*SLIDEBAG, "encode", "--precision", "int8")
-    for path in slides:
-        ours = {
-            name: process(*command, path, "--out", folder / name, "--encoder", "resnet50_trunc")
-            for name, command in variants.items()
-        }
-        files = {name: folder / name / f"{path.stem}.h5" for name in variants}
-        theirs, peak, _ = process(sys.executable, HERE / "plain.py", path, files["torch"], folder / "plain.npy")
-        expected = torch.from_numpy(np.load(folder / "plain.npy"))
-        print(f"{path.name}, {len(expected):,} tiles: plain {theirs:.1f} s, {peak:.2f} GB")
-        for name, (taken, peak, _) in ours.items():
-            cosines = torch.cosine_similarity(expected, torch.from_numpy(read_features(files[name])))
-            print(
-                f"    {name}: {taken:.1f} s, {theirs / taken:.2f}x, {peak:.2f} GB; cosine {cosines.mean():.5f} on "
-                f"average, {cosines.min():.5f} at least",
-                flush=True,
-            )
-        if peers and path == slides[0]:
-            taken, peak, output = process(peers, HERE / "peers.py", "features", path)
-            count = int(output.split()[-1])
-            ratios = (f"{name} {taken / count * len(expected) / each[0]:.2f}x" for name, each in ours.items())
-            print(f"    lazyslide: {count:,} tiles in {taken:.1f} s, {peak:.2f} GB; tile for tile, {', '.join(ratios)}")
-
-
 def interfaces(slides, folder, peers):
     """One slide through resnet18 by each interface, as whole processes."""
-    (project := folder / "interfaces").mkdir()
-    config = {
-        "cohorts": {"drawn": {"synthetic": {"slides": 8}}, "new": {"samples": "new.csv"}},
-        "experiments": {"model": {"cohort": "drawn", "seeds": 1, "epochs": 1}},
-        "test_sets": {"new": {"cohort": "new"}},
-        "tables": {"new": {"rows": ["model"], "test_sets": ["new"]}},
-    }
-    (project / "config.yaml").write_text(yaml.safe_dump(config))
-    process(*SLIDEBAG, "run", "results/models/model", cwd=project)
+    model = {"cohort": "drawn", "seeds": 1, "epochs": 1}
+    project = trained(folder / "interfaces", {"model": model}, ["model"], slides[-1])
     small = next(project.glob("results/store/synthetic/*/*2.tif"))
     in_python = "import sys, slidebag; slidebag.load_model('results/models/model').predict(sys.argv[1])"
     for path in (small, slides[-1].absolute()):
@@ -128,7 +91,7 @@ def interfaces(slides, folder, peers):
             "encode": (*SLIDEBAG, "encode", path, "--out", "features"),
             "predict": (*SLIDEBAG, "predict", "results/models/model", path, "--out", "predictions"),
             "Python": (sys.executable, "-c", in_python, path),
-            "workflow": (*SLIDEBAG, "run", "results/tables/new.csv"),
+            "workflow": (*SLIDEBAG, "run", "results/tables/model.csv"),
         }
         times = [f"{name} {process(*command, cwd=project)[0]:.1f} s" for name, command in commands.items()]
         print(f"{len(read_features(project / 'features' / f'{path.stem}.h5')):,} tiles: {', '.join(times)}")
@@ -196,6 +159,8 @@ BENCHMARKS = {
         reading,
         tiling,
         features,
+        stage_3,
+        cascade,
         interfaces,
         corruption,
         training,
@@ -214,6 +179,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         chosen = arguments.slides or synthetic_slides(Path(scratch))
+        print(processor())
         for name in arguments.only:
             print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
             BENCHMARKS[name](chosen, Path(scratch), arguments.peers)

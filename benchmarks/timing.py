@@ -4,6 +4,10 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
+
+HERE = Path(__file__).parent
+SLIDEBAG = sys.executable, "-m", "slidebag"
 
 # A child's peak memory starts at its parent's, so a small process stands between the two.
 MEASURE = """
@@ -37,3 +41,14 @@ def process(*command, **options):
 def answer(*command):
     """The JSON on the last line that a command prints."""
     return json.loads(process(*command)[2].splitlines()[-1])
+
+
+def processor():
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    told = {key.strip(): value.strip() for key, _, value in lines}
+    flags = [
+        flag
+        for flag in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16")
+        if flag in told.get("flags", "").split()
+    ]
+    return f"{told.get('model name')}, family {told.get('cpu family')}, model {told.get('model')}: {', '.join(flags)}"

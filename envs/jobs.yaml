@@ -19,6 +19,7 @@ dependencies:
       - openslide-python==1.4.7
       - openvino==2026.5.1
       - pandas==3.1.2
+      - peft==0.22.0
       - pillow==13.0.0
       - psutil==7.2.2
       - pydantic==2.14.4
@@ -37,4 +38,5 @@ dependencies:
       - timm==1.0.32
       - torch==2.14.1
       - torchvision==0.29.1
+      - transformers==5.27.1
       - typer==0.35.0

@@ -33,6 +33,7 @@ from slidebag.workflow.launch import snakemake_command
 
 ROOT = Path(__file__).parents[1]
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+SMALL_ENCODER = "--encoder=test_resnet", "--normalization=own"
 PINK, GLASS = (205, 120, 170), (243, 243, 243)
 
 
@@ -97,7 +98,7 @@ def checked(config):
 
 def small_config(weights, **tables):
     """Every method, on the `drawn` slides and the `small_weights`."""
-    encoder = {"encoder": "test_resnet", "weights": str(weights)}
+    encoder = {"encoder": "test_resnet", "weights": str(weights), "normalization": "own"}
     return {
         "cohorts": {"own": {"samples": "samples.csv", "tiles": {"mpp": 1.0, "size": 64}}},
         "experiments": {

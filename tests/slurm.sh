@@ -61,15 +61,16 @@ slurmctld
 slurmd
 timeout 60 sh -c 'until sinfo --noheader --format %t | grep -qx idle; do sleep 1; done'
 
-(cd "$work/cluster" && "${run[@]}" --workflow-profile slurm --slurm-no-account \
-    --slurm-status-command squeue --slurm-init-seconds-before-status-checks 3)
-(cd "$local_run" && "${run[@]}")
+slurm=(--workflow-profile slurm --slurm-no-account --slurm-status-command squeue --slurm-init-seconds-before-status-checks 3)
 
+# Fine-tuning asks for a GPU, and must refuse the pretend one.
+if (cd "$work/cluster" && "${run[@]}" "${slurm[@]}" --retries 0); then exit 1; fi
+grep -q "A GPU was asked for" "$work"/cluster/results/logs/finetune/*.log
 jobs=$(scontrol show job --oneliner)
-for rule in encode train finetune predict; do
-    echo "$rule: $(grep "Comment=rule_${rule}_" <<<"$jobs" | grep -c 'gres.gpu.1') jobs asked SLURM for a GPU"
-    grep "Comment=rule_${rule}_" <<<"$jobs" | grep 'gres.gpu.1' >/dev/null
-done
+grep "Comment=rule_finetune_" <<<"$jobs" | grep 'gres.gpu.1' >/dev/null
+
+(cd "$work/cluster" && "${run[@]}" "${slurm[@]}" --resources=gpu=0)
+(cd "$local_run" && "${run[@]}")
 for table in "${tables[@]}"; do
     cmp "$work/cluster/$table" "$local_run/$table"
 done

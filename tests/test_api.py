@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import bag_config, build, cli, small_config, write_bags, write_sheet
+from helpers import SMALL_ENCODER, bag_config, build, cli, small_config, write_bags, write_sheet
 from sklearn.metrics import roc_auc_score
 
 import slidebag
@@ -46,7 +46,7 @@ def plan(finished, here):
 
 @pytest.fixture
 def encoder(small_weights):
-    return slidebag.load_encoder("test_resnet", TILES, weights=small_weights)
+    return slidebag.load_encoder("test_resnet", TILES, weights=small_weights, normalization="own")
 
 
 def test_run_gives_data_frames_whose_names_are_as_written(here):
@@ -84,7 +84,7 @@ def test_run_raises_what_a_job_had_to_say(here):
 
 def test_encode_equals_the_command_and_a_model_takes_its_result(plan, encoder, drawn, small_weights):
     path, model = drawn[2]["path"], slidebag.load_model("results/models/baseline")
-    cli("encode", path, "--out=out", "--encoder=test_resnet", "--weights", small_weights, "--mpp=1", "--size=64")
+    cli("encode", path, "--out=out", *SMALL_ENCODER, "--weights", small_weights, "--mpp=1", "--size=64")
     encoded, expected = encoder.encode(path), model.predict(path)
     assert np.array_equal(encoded.features, read_features(Path("out/s02.h5")))
     assert np.array_equal(encoded.grid.coords, read_grid(Path("out/s02.h5")).coords)
@@ -99,7 +99,7 @@ def test_encode_equals_the_command_and_a_model_takes_its_result(plan, encoder, d
 
 def test_features_that_cannot_be_the_models_are_refused(plan, encoder, drawn, small_weights):
     model = slidebag.load_model("results/models/baseline")
-    other = slidebag.load_encoder("test_resnet", TILES, weights=small_weights, stain="macenko")
+    other = slidebag.load_encoder("test_resnet", TILES, weights=small_weights, normalization="own", stain="macenko")
     for given, message in [
         (other.encode(drawn[2]["path"]), "another encoder, tiling, stain or precision"),
         (np.ones((4, 5)), "5 features per tile, not the model's 96"),

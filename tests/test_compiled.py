@@ -1,6 +1,5 @@
 """ResNets through OpenVINO, in fp32 and in int8, against torch."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -10,11 +9,12 @@ import pytest
 import timm
 import torch
 import yaml
-from helpers import ENVIRONMENT, build, cli, command, small_config, snakemake, tissue_image, write_sheet, write_slide
+from helpers import SMALL_ENCODER, build, cli, command, small_config, tissue_image, write_sheet, write_slide
 
 from slidebag import SlidebagError, load_model
 from slidebag.features.compiled import Compiled, calibrate
 from slidebag.features.encoder import TileEncoder
+from slidebag.features.family import Family
 from slidebag.features.hdf5 import read_about, read_features
 from slidebag.features.weights import fetch_weights
 from slidebag.store.specs import Weights
@@ -43,12 +43,9 @@ def random_encoder(name, folder, **arguments):
 def test_plain_resnets_equal_torch_whatever_the_batch(tmp_path, name, arguments, side):
     encoder = random_encoder(name, tmp_path, **arguments)
     images = torch.from_numpy(np.stack([tissue_image(side, side, seed) for seed in range(19)])).permute(0, 3, 1, 2)
-    assert encoder.compiling_obstacle() is None
-    expected = encoder(images)
-    compiled, rounded = (
-        Compiled(encoder.optimized(CPU), side, {}),
-        Compiled(encoder, side, calibrate(encoder, [images[:8]])[1]),
-    )
+    assert encoder.is_plain_resnet
+    expected, family = encoder(images), Family([encoder], CPU)
+    compiled, rounded = (Compiled(family, side, "fp32", each) for each in ({}, calibrate(family, images[:8])[1]))
     torch.testing.assert_close(compiled(images), expected, atol=1e-4, rtol=1e-4)
     assert 0.99 < torch.cosine_similarity(rounded(images), expected).min() < 1 - 1e-6
     assert torch.equal(rounded(images[17:]), rounded(images)[17:])
@@ -92,14 +89,6 @@ def test_an_int8_model_predicts_what_its_table_did(int8_config, drawn):
     assert found.probabilities["tumor"] == pytest.approx(expected, abs=1e-6)
 
 
-def test_int8_encoding_asks_for_no_gpu(int8_config, here, monkeypatch):
-    Path("nvidia-smi").touch(0o755)
-    monkeypatch.setitem(ENVIRONMENT, "PATH", f"{here}:{ENVIRONMENT['PATH']}")
-    output = snakemake(int8_config, "results/tables/main.csv", "--dry-run")
-    requests = set(re.findall(r"^rule (encode|train):.*?gpu=(\d)", output, re.M | re.S))
-    assert requests == {("encode", "0"), ("train", "1")}
-
-
 def test_check_says_when_the_extra_is_missing(int8_config, monkeypatch):
     Path("config.yaml").write_text(yaml.safe_dump(int8_config))
     monkeypatch.setitem(sys.modules, "openvino", None)
@@ -109,7 +98,8 @@ def test_check_says_when_the_extra_is_missing(int8_config, monkeypatch):
 
 def test_features_that_disagree_with_torchs_are_never_written(here, small_weights, monkeypatch):
     write_slide(Path("a.tif"), tissue_image(512, 512))
-    arguments = "encode", "a.tif", "--encoder", "test_resnet", "--weights", small_weights
+    arguments = "encode", "a.tif", *SMALL_ENCODER, "--weights", small_weights
+    arguments += ("--precision=fp32",)
     cli(*arguments, "--out", "sound")
     original = Compiled.__call__
     monkeypatch.setattr(Compiled, "__call__", lambda self, images: original(self, images).flip(1))
@@ -121,7 +111,7 @@ def test_features_that_disagree_with_torchs_are_never_written(here, small_weight
 
 def test_openvinos_telemetry_is_never_loaded(here, small_weights):
     write_slide(Path("a.tif"), tissue_image(256, 256))
-    arguments = "encode", "a.tif", "--out", ".", "--encoder", "test_resnet", "--weights", small_weights
+    arguments = "encode", "a.tif", "--out", ".", *SMALL_ENCODER, "--weights", small_weights
     output = command(sys.executable, "-v", "-m", "slidebag", *arguments, "--precision", "int8")
     assert "import 'openvino.opset13'" in output
     assert "import 'openvino_telemetry" not in output

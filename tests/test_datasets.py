@@ -274,6 +274,7 @@ def test_the_papers_config_runs_through_on_miniature_stand_ins(here, small_weigh
         write_sheet(Path("data", name, "samples.csv"), rows)
     short = {
         "encoder": "test_resnet",
+        "normalization": "own",
         "weights": str(small_weights),
         "seeds": 1,
         "epochs": 1,

@@ -10,11 +10,12 @@ import openslide
 import pytest
 import timm
 import torch
-from helpers import cli, damage_tile, tissue_image, write_slide
+from helpers import SMALL_ENCODER, cli, damage_tile, tissue_image, write_slide
 from safetensors.torch import load_file, save_file
 from torchvision import transforms
 
 from slidebag import SlidebagError
+from slidebag.devices import has_bfloat16
 from slidebag.encoders.ctranspath.stem import ConvStem
 from slidebag.features.encoder import TileEncoder
 from slidebag.features.weights import fetch_weights
@@ -24,7 +25,7 @@ IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def load(name, path):
-    return TileEncoder(*fetch_weights(Weights(name=name), path)).optimized(torch.device("cpu"))
+    return TileEncoder(*fetch_weights(Weights(name=name), path), "fp32").optimized(torch.device("cpu"))
 
 
 def plain(model, images, normalization=IMAGENET):
@@ -37,20 +38,26 @@ def images(side=224):
 
 
 @pytest.mark.parametrize(
-    ("encoder", "mpp", "least"),
-    [("resnet18", 0.5, 0.9999), ("resnet50_trunc", 0.5, 0.9999), ("resnet50_trunc", 1, 0.99)],
+    ("encoder", "mpp", "precision", "least"),
+    [
+        ("resnet18", 0.5, "fp32", 0.9999),
+        ("resnet50_trunc", 0.5, "fp32", 0.9999),
+        ("resnet50_trunc", 0.5, "mixed", 0.999),
+        ("resnet50_trunc", 1, "fp32", 0.99),
+    ],
 )
 @pytest.mark.parametrize("extra", [True, False], ids=["openvino", "torch"])
-def test_features_match_openslide_and_eager_timm(data, tmp_path, monkeypatch, encoder, mpp, least, extra):
+def test_features_match_openslide_and_eager_timm(data, tmp_path, monkeypatch, encoder, mpp, precision, least, extra):
     if not extra:
         monkeypatch.setitem(sys.modules, "openvino", None)
     with openslide.OpenSlide(data / "slides/cmu-1-small-region.svs") as source:
         crop = np.asarray(source.read_region((768, 1536), 0, (512, 1024)).convert("RGB"))
     path = write_slide(tmp_path / "a.tif", crop, factors=(1, 4), tile=240)
-    cli("encode", path, "--out", tmp_path, "--encoder", encoder, "--mpp", mpp, "--size", 256)
+    cli("encode", path, "--out", tmp_path, "--encoder", encoder, "--mpp", mpp, "--size", 256, "--precision", precision)
+    used = "bf16" if precision == "mixed" and has_bfloat16(torch.device("cpu")) else "fp32"
     with h5py.File(tmp_path / "a.h5") as file:
         features, coords, about = file["features"][:], file["coords"][:], dict(file["coords"].attrs)
-        assert (file.attrs["format_version"], file.attrs["encoder"], file.attrs["precision"]) == (1, encoder, "fp32")
+        assert (file.attrs["format_version"], file.attrs["encoder"], file.attrs["precision"]) == (1, encoder, used)
         assert len(file.attrs["weights_sha256"]) == 64
     assert about == {"ink": 0, "untiled": 0, "patch_size": 256, "patch_size_level0": 512 * mpp, "mpp": mpp}
     model = timm.create_model(f"{encoder.removesuffix('_trunc')}.tv_in1k", pretrained=True, num_classes=0)
@@ -139,9 +146,7 @@ def test_unreachable_weights_and_unknown_names_say_what_to_do(monkeypatch):
 
 @pytest.fixture
 def encode(small_weights, here):
-    return lambda *more: cli(
-        "encode", *more, "--out", "out", "--encoder", "test_resnet", "--weights", small_weights, "--size", 128
-    )
+    return lambda *more: cli("encode", *more, "--out", "out", *SMALL_ENCODER, "--weights", small_weights, "--size", 128)
 
 
 def test_undecodable_tiles_are_counted_until_there_are_too_many(encode):
@@ -189,7 +194,7 @@ def test_non_finite_features_are_never_written(small_weights, here, precision, n
             "encode",
             "a.tif",
             "--out=out",
-            "--encoder=test_resnet",
+            *SMALL_ENCODER,
             "--weights=bad.safetensors",
             "--precision",
             precision,

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import bag_config, build, built_in, cli, small_config, write_bags, write_sheet
+from helpers import SMALL_ENCODER, bag_config, build, built_in, cli, small_config, write_bags, write_sheet
 
 import slidebag
 from slidebag import SlidebagError
@@ -68,7 +68,7 @@ def test_predict_keeps_the_users_columns(model, drawn):
 
 
 def test_encode_keeps_an_earlier_slide_of_the_same_name(here, drawn, small_weights):
-    options = "--out", "out", "--encoder", "test_resnet", "--weights", small_weights, "--mpp", 1, "--size", 64
+    options = "--out", "out", *SMALL_ENCODER, "--weights", small_weights, "--mpp", 1, "--size", 64
     cli("encode", drawn[0]["path"], *options)
     Path("out/s01.h5").write_text("somebody's notes")
     before = files()

@@ -340,7 +340,11 @@ def test_init_then_check_reports_everything_at_once(here, drawn, small_weights, 
     listed = pd.read_csv("samples.csv").assign(label=[row["label"] for row in drawn], patient_id=range(24))
     config = yaml.safe_load(Path("config.yaml").read_text())
     config["cohorts"]["my_cohort"]["tiles"] = {"mpp": 1, "size": 64}
-    config["experiments"]["baseline"] |= {"encoder": "test_resnet", "weights": str(small_weights)}
+    config["experiments"]["baseline"] |= {
+        "encoder": "test_resnet",
+        "normalization": "own",
+        "weights": str(small_weights),
+    }
     Path("config.yaml").write_text(yaml.safe_dump(config))
     listed.to_csv("samples.csv", index=False)
     cli("check", "config.yaml")

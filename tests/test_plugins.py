@@ -134,8 +134,19 @@ def test_an_aggregator_gets_its_tiles_coordinates_and_keeps_its_buffers(project,
 
 
 def test_an_encoder_is_applied_as_it_declares(project, drawn):
-    cli("encode", drawn[0]["path"], "--out=out", "--encoder=tiny", "--plugin=tiny.py", "--mpp=1", "--size=64")
-    encoded = slidebag.load_encoder("tiny", {"mpp": 1, "size": 64}, plugins="tiny.py").encode(drawn[0]["path"])
+    cli(
+        "encode",
+        drawn[0]["path"],
+        "--out=out",
+        "--encoder=tiny",
+        "--plugin=tiny.py",
+        "--mpp=1",
+        "--size=64",
+        "--precision=fp32",
+    )
+    encoded = slidebag.load_encoder("tiny", {"mpp": 1, "size": 64}, plugins="tiny.py", precision="fp32").encode(
+        drawn[0]["path"]
+    )
     with slidebag.open_slide(drawn[0]["path"]) as slide:
         tiles = torch.from_numpy(slide.read_tiles(encoded.grid.coords, 1, 64)).permute(0, 3, 1, 2)
     torch.manual_seed(5)

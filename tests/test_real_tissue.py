@@ -74,7 +74,7 @@ def test_the_benchmarks_mosaics_fit_their_configs_and_outlines(data, here):
     }
     for row in sheet.dropna().itertuples():
         assert read_lesions(Path("confounded", row.annotation)).area == row.tumor_tiles * SIDE**2
-    for name in ("nodes", "nodes1", "nodes2", "scanner"):
+    for name in ("nodes", "nodes1", "nodes2", "swapped", "scanner"):
         Path(name).symlink_to("confounded")
     configs = [read_yaml(ROOT / f"benchmarks/configs/{name}.yaml") for name in ("nodes", "confounded")]
     configs[0]["tables"]["dictionary"]["rows"][1]["vary"]["clusters"] = [2]  # of these few slides

@@ -8,7 +8,7 @@ from pathlib import Path
 import pydicom
 import pytest
 import yaml
-from helpers import cli, command, planned
+from helpers import SMALL_ENCODER, cli, command, planned
 
 from slidebag import SlidebagError, open_slide
 from slidebag.commands.inputs import named_slides
@@ -132,6 +132,6 @@ def test_other_formats_do_not_import_the_dicom_reader(here):
 
 def test_encode_writes_one_file_a_series(source, here, small_weights):
     files = lay_out(source, LAYOUTS["no extension"])
-    options = "--out", "out", "--encoder", "test_resnet", "--weights", small_weights
+    options = "--out", "out", *SMALL_ENCODER, "--weights", small_weights
     cli("encode", "slides/case0", *files["case1"], *options)
     assert sorted(path.name for path in Path("out").glob("*.h5")) == ["case0.h5", "case1.h5"]

@@ -11,6 +11,7 @@ import pytest
 from helpers import (
     ENVIRONMENT,
     ROOT,
+    SMALL_ENCODER,
     bag_config,
     build,
     command,
@@ -172,7 +173,7 @@ def test_a_built_in_encoders_definition_is_in_its_key(here, monkeypatch):
 def test_the_batch_size_has_no_say_in_a_bags_row_order(here, drawn, small_weights, monkeypatch):
     from helpers import cli
 
-    options = "--encoder", "test_resnet", "--weights", small_weights, "--mpp", 1, "--size", 32
+    options = *SMALL_ENCODER, "--weights", small_weights, "--mpp", 1, "--size", 32
     cli("encode", drawn[0]["path"], "--out", "usual", *options)
     monkeypatch.setattr("slidebag.features.tiles.BATCH_PIXELS", 9 * 32 * 32)
     cli("encode", drawn[0]["path"], "--out", "small", *options)

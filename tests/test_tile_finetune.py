@@ -207,7 +207,7 @@ def test_a_transformer_on_three_subtypes(here, drawn):
     cells = [{"label": label, "split": split} for split in ("train", "val", "test") for label in "abc"]
     write_sheet("samples.csv", [row | own for row, own in zip(drawn, cells, strict=False)])
     small = config("vit.safetensors", ["weak"])
-    small["experiments"]["baseline"] |= {"encoder": "test_vit"}
+    small["experiments"]["baseline"] |= {"encoder": "test_vit", "input_size": 64}
     run = run_of(build(small), "weak")
     tuned = {name.split(".")[1] for name in load_arrays(run.path, "model.encoder.network.") if "blocks" in name}
     assert (tuned, load_about(run.path)["diverged"]) == ({"3", "4", "5"}, False)

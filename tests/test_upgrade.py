@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,9 @@ def released(checkout, tmp_path_factory, drawn, small_weights):
         patch.chdir(folder)
         write_sheet("samples.csv", drawn[:16])
         predict = ["predict", "results/models/baseline", str(drawn[2]["path"]), "--out", "out"]
-        as_released(checkout, f"helpers.build({config(small_weights)}); helpers.cli(*{predict})")
+        as_released(
+            checkout, f"helpers.build({before_the_upgrade_step(config(small_weights))}); helpers.cli(*{predict})"
+        )
     return folder
 
 
@@ -79,6 +82,11 @@ def test_an_old_table_of_predictions_is_added_to_and_keeps_its_slides(old, drawn
     assert pd.read_csv("out/predictions.csv").slide_id.tolist() == ["s02", "s03"]
 
 
+def before_the_upgrade_step(config):
+    del config["experiments"]["baseline"]["normalization"]
+    return config
+
+
 def as_released(checkout, script):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(ENVIRONMENT, "PYTHONPATH", f"{checkout}/src:{checkout}/tests")
@@ -93,7 +101,7 @@ def test_only_a_slide_whose_tiles_change_is_encoded_again(checkout, here, drawn,
         "samples.csv", [row | {"path": path, "annotation": ""} for row, path in zip(drawn, paths, strict=False)]
     )
     small = config(small_weights) | {"tables": {"main": {"rows": ["baseline"]}}, "targets": ["main"]}
-    as_released(checkout, f"helpers.build({small})")
+    as_released(checkout, f"helpers.build({before_the_upgrade_step(deepcopy(small))})")
     before = {path.read_bytes() for path in stored("features")}
     build(small)
     fresh = [read_about(path) for path in stored("features") if path.read_bytes() not in before]

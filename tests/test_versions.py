@@ -18,8 +18,8 @@ from slidebag import open_slide
 from slidebag.aggregators.base import AGGREGATORS
 from slidebag.encoders.base import ENCODERS
 from slidebag.features.encoder import TileEncoder
-from slidebag.features.extraction import encode_batches
-from slidebag.features.tiles import TileReader
+from slidebag.features.extraction import Feed, Pass
+from slidebag.features.family import Family
 from slidebag.files import load_about, load_arrays, save_arrays
 from slidebag.mil.bags import Bag
 from slidebag.records import digest
@@ -87,14 +87,16 @@ TRANSFORMS = {
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_features_and_their_order(slide, name):
     grid = Grid(np.array([(x, y) for y in (0, 192) for x in range(0, 2300, 192)]), 64, 64, 0.5)
-    reader = TileReader(slide, grid, Features(tiling=Tiling(size=64), **TRANSFORMS[name]), torch.device("cpu"), "a")
-    order, rows = zip(*encode_batches(reader, fixed_encoder("resnet18")), strict=True)
-    assert_unchanged(f"features {name}", Features.VERSION, np.concatenate(rows))
-    assert_unchanged("row order", Features.VERSION, np.concatenate(order))
+    family = Family([fixed_encoder("resnet18")], torch.device("cpu"))
+    feed = Feed(family, [Features(tiling=Tiling(size=64), **TRANSFORMS[name])], [""])
+    (found,) = Pass(slide, grid, [feed], "a").in_memory()
+    assert_unchanged(f"features {name}", Features.VERSION, found.features)
+    assert_unchanged("row order", Features.VERSION, list(map(grid.coords.tolist().index, found.grid.coords.tolist())))
 
 
-@pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.parametrize("name", [name for name, encoder in ENCODERS.items() if not encoder.pooling])
 def test_built_in_encoders(name):
+    """test_recipes.py holds the others to their authors' recipes."""
     image = torch.from_numpy(tissue_image(224, 224)).permute(2, 0, 1)[None]
     assert_unchanged(f"encoder {name}", ENCODERS[name].version, fixed_encoder(name)(image))
 

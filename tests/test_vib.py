@@ -120,8 +120,9 @@ def test_only_training_is_in_bfloat16_and_only_on_a_processor_that_has_it(encode
     mixed = encoder()
     mixed.precision = "mixed"
     monkeypatch.setattr("slidebag.features.encoder.has_bfloat16", lambda _: True)
+    mixed.optimized(torch.device("cpu"))
     assert torch.equal(mixed.eval()(images), exact.train()(images))
     assert not torch.equal(rounded := mixed.train()(images), exact(images))
     assert torch.cosine_similarity(rounded, exact(images)).min() > 0.999
     monkeypatch.setattr("slidebag.features.encoder.has_bfloat16", lambda _: False)
-    assert torch.equal(mixed.train()(images), exact(images))
+    assert torch.equal(mixed.optimized(torch.device("cpu")).train()(images), exact(images))

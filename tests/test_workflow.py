@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 import yaml
 from helpers import (
     ENVIRONMENT,
@@ -144,7 +145,14 @@ def test_a_table_needs_only_its_own_data(project):
 
 
 def test_the_demos_graph_through_every_rule_and_then_nothing(here, small_weights):
-    small = {"encoder": "test_resnet", "weights": str(small_weights), "seeds": 1, "epochs": 1, "width": 8}
+    small = {
+        "encoder": "test_resnet",
+        "normalization": "own",
+        "weights": str(small_weights),
+        "seeds": 1,
+        "epochs": 1,
+        "width": 8,
+    }
     config = {
         "include": "config",
         "cohorts": {"synthetic_detection": {"synthetic": {"slides": 16}}},
@@ -172,8 +180,15 @@ def test_cluster_generic_gives_the_same_table(project):
     submit.chmod(0o755)
     request = "--cluster-generic-submit-cmd=./submit {rule}:gpu={resources.gpu}"
     snakemake(project, TABLE, "--workflow-profile", "cluster-generic", request, "--seconds-between-status-checks", 1)
-    assert Path("submitted").read_text().split() == ["train:gpu=1", "predict:gpu=1", "table:gpu=0"]
+    assert Path("submitted").read_text().split() == ["train:gpu=0", "predict:gpu=0", "table:gpu=0"]
     assert Path(TABLE).read_text() == expected
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+@pytest.mark.parametrize("granted", ["gpu=1", "gres=gpu:1"])
+def test_a_job_that_cannot_use_its_gpu_fails_and_says_what_to_do(project, granted):
+    shutil.rmtree("results/store/runs")
+    assert "A GPU was asked for, but torch" in snakemake(project, TABLE, f"--set-resources=train:{granted}", ok=False)
 
 
 def test_a_second_workflow_in_the_same_folder_is_refused(project):

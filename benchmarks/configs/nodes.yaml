@@ -6,6 +6,7 @@ cohorts:
     note: "Mosaics of PatchCamelyon tiles, not Camelyon16 slides."
   nodes1: {<<: *mosaics, samples: nodes1/samples.csv}
   nodes2: {<<: *mosaics, samples: nodes2/samples.csv}
+  swapped: {<<: *mosaics, samples: swapped/samples.csv}
 sweeps:
   cohorts: [nodes, nodes1, nodes2]
 experiments:
@@ -21,6 +22,10 @@ experiments:
   outlines_tiles: {from: evidence_tiles, tile_labels: outlines}
   outlines: {from: outlines_tiles, method: retrain}
   remix: {from: baseline, method: remix}
+  top_32: {from: stage1, top_k: 32}
+  dino: {from: baseline, encoder: dinov2_small, input_size: 98}
+  adapted_tiles: {from: dino, method: tile_finetune, top_k: 32, lora_rank: 8, trainable_blocks: 6}
+  adapted: {from: adapted_tiles, method: retrain}
   abmil: {cohort: nodes, encoder: resnet18, aggregator: abmil, decision: youden, seeds: 3}
   abmil_ibmil: {from: abmil, method: ibmil, clusters: 8}
   abmil_remix: {from: abmil, method: remix}
@@ -34,6 +39,9 @@ tables:
     vary: {cohort: cohorts}
     rows: [baseline, evidence_tiles, evidence, outlines_tiles, outlines, stable2, stable3]
   shift: {vary: {cohort: cohorts}, rows: [baseline, evidence_tiles, evidence], test_sets: [test, corrupted]}
+  other_tiles: {set: {cohort: swapped}, rows: [baseline, evidence_tiles, evidence, outlines_tiles, outlines]}
+  low_rank: {rows: [dino, adapted_tiles, adapted]}
+  cascade: {rows: [dino, {experiment: dino, vary: {selector: [stage1, top_32]}}]}
   unseen_shift: {rows: [baseline, evidence_tiles, evidence], test_sets: [noise, pixelated]}
   stages: {rows: [baseline, stage1, stage2, stage3, stage2_random]}
   backbone_lr:

@@ -84,14 +84,23 @@ class WithComponents(TyperCommand):
 def encode(
     slides: Slides,
     out: Out,
-    encoder: Annotated[str | None, Option(help="One of those below, a timm name, or a plug-in's.")] = None,
+    encoder: Annotated[
+        str | None, Option(help="One of those below, a timm name, transformers:owner/name, or a plug-in's.")
+    ] = None,
     weights: Annotated[Path | None, Option(help="A local checkpoint for that encoder.")] = None,
+    normalization: Annotated[
+        str | None, Option(help="imagenet, own, or three means and three stds, such as 0.5,0.5,0.5/0.2,0.2,0.2.")
+    ] = None,
+    pooling: Annotated[str | None, Option(help="class, or class_mean to join the mean of the patch tokens.")] = None,
+    input_size: Annotated[int | None, Option(help="The side to which tiles are resized for the encoder.")] = None,
     mpp: Annotated[float, Option(help="The tiles' µm per pixel.")] = 0.5,
-    size: Annotated[int, Option(help="The tiles' side, in pixels.")] = 256,
+    size: Annotated[int | None, Option(help="The tiles' side, in pixels. Default: the encoder's, or 256.")] = None,
     overlap: Annotated[int, Option(help="In pixels.")] = 0,
     tissue: Annotated[str, Option(help="solid or cytology.")] = "solid",
     stain: Annotated[str, Option(help="none, or one of the normalisers below.")] = "none",
-    precision: Annotated[str, Option(help="mixed (half precision on a GPU), fp32 or int8 (on the CPU).")] = "mixed",
+    precision: Annotated[
+        str, Option(help="mixed (half precision where it is fast), fp32 or int8 (on the CPU).")
+    ] = "mixed",
     slide_mpp: SlideMpp = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files made with other settings.")] = False,
     cpu: Cpu = False,
@@ -100,16 +109,18 @@ def encode(
     """Write OUT/<name>.h5 with each slide's tile features."""
     from slidebag.commands.encode import encode_slides
 
-    tiles = {"mpp": mpp, "size": size, "overlap": overlap, "tissue": tissue}
-    settings = {"encoder": encoder, "weights": weights, "stain": stain, "precision": precision}
+    tiles = {"mpp": mpp, "overlap": overlap, "tissue": tissue} | ({} if size is None else {"size": size})
+    settings: dict[str, Any] = {"encoder": encoder, "weights": weights, "stain": stain, "precision": precision}
+    settings |= {"normalization": normalization, "pooling": pooling, "input_size": input_size}
     encode_slides(slides, out, tiles, settings, slide_mpp, overwrite, gpu=not cpu, plugins=plugins or [])
 
 
 @app.command()
 def predict(
     model: Annotated[Path, Argument(help="A folder such as results/models/baseline.")],
-    slides: Slides,
+    slides: Annotated[list[Path], Argument(help="Slides or feature files, or folders of them.", metavar="SLIDE...")],
     out: Out,
+    behind: Annotated[Path | None, Option("--slides", help="The slides of those feature files, for heatmaps.")] = None,
     slide_mpp: SlideMpp = None,
     cpu: Cpu = False,
     plugins: Plugins = None,
@@ -117,7 +128,30 @@ def predict(
     """Score new slides: probabilities, heatmaps and GeoJSON."""
     from slidebag.commands.predict import predict_slides
 
-    predict_slides(model, slides, out, slide_mpp, gpu=not cpu, plugins=plugins or [])
+    predict_slides(model, slides, out, behind, slide_mpp, gpu=not cpu, plugins=plugins or [])
+
+
+@app.command()
+def encoders(plugins: Plugins = None) -> None:
+    """List the named encoders, with their recipes and licences."""
+    from slidebag.commands.encoders import list_encoders
+
+    list_encoders(plugins or [])
+
+
+@app.command()
+def export(
+    experiment: Annotated[str, Argument(help="The experiment whose features to write.")],
+    tool: Annotated[str, Option("--format", help="CLAM, TRIDENT or STAMP.")],
+    out: Out,
+    config: Annotated[Path, Option(help="The config that defines it.")] = Path("config.yaml"),
+    seed: Annotated[int | None, Option(help="Where seeds have encoders of their own.")] = None,
+    fold: Annotated[int | None, Option(help="Where folds do. The first is 0.")] = None,
+) -> None:
+    """Write a cohort's stored features as another tool reads them."""
+    from slidebag.commands.export import export_features
+
+    export_features(config, experiment, tool, out, seed, fold)
 
 
 @app.command()

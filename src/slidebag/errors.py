@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class SlidebagError(Exception):
@@ -27,10 +28,21 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     )
 
 
+def briefly(error: Exception) -> str:
+    """Of a library's error, to quote in one of ours."""
+    return (" ".join(str(error).split())[:200] or type(error).__name__).rstrip(".")
+
+
 def raise_all(problems: Iterable[str]) -> None:
     """Report every problem at once, each only once."""
     if message := "\n".join(dict.fromkeys(problems)):
         raise SlidebagError(message)
+
+
+def require_extra(module: str, needed_by: str) -> None:
+    """The `transformers` extra brings both that library and peft."""
+    if not find_spec(module):
+        raise SlidebagError(f"{needed_by} needs {module}. Install slidebag's `transformers` extra.")
 
 
 def is_explainable(error: Exception) -> bool:

@@ -68,12 +68,13 @@ def read_json(path: Path) -> Any:
 
 def save_arrays(path: Path, arrays: Mapping[str, "np.ndarray"], about: Mapping[str, Any]) -> None:
     """One safetensors file that holds the arrays, their checksum and a JSON description of them."""
+    import numpy as np
     from safetensors.numpy import save
 
     metadata = {
         "slidebag": json.dumps({**about, "format": ARRAYS_FORMAT, "checksum": content_hash(arrays)}, sort_keys=True)
     }
-    write_bytes(path, save({name: array.copy(order="C") for name, array in arrays.items()}, metadata))
+    write_bytes(path, save({name: np.asarray(array, order="C") for name, array in arrays.items()}, metadata))
 
 
 @contextmanager

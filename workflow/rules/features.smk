@@ -29,12 +29,14 @@ use rule stored as learn_stain with:
 
 
 use rule stored as encode with:
-    """Encode a shard of slides."""
+    """Encode a shard of slides, with all the encoders that can share one reading of them."""
     input:
         tiles=plan.input("tiles"),
         weights=plan.input("weights"),
-        tuned=plan.input("tuned"),  # in stage 3, the encoder that was fine-tuned
+        tuned=plan.input("tuned"),  # in stage 3, the encoders that were fine-tuned
         stain=plan.input("stain"),  # if it is learned
+        selector=plan.input("selector"),  # in a cascade, the stage 1 that chooses the tiles
+        screened=plan.input("screened"),  # and the features by which it does
     output:
         "results/store/receipts/encode/{step}-{job}.json",
 
@@ -46,6 +48,8 @@ use rule stored as corrupt with:
         weights=plan.input("weights"),
         tuned=plan.input("tuned"),
         stain=plan.input("stain"),
+        selector=plan.input("selector"),
+        screened=plan.input("screened"),
     output:
         "results/store/receipts/corrupt/{step}-{job}.json",
 

@@ -75,6 +75,11 @@ class Cohort:
         return [SlideSet(fold.test) for fold in self.folds]
 
     @property
+    def has_slides_behind(self) -> bool:
+        """Whether its features are imported, and it has their slides too."""
+        return bool(self.config.features and self.config.slides)
+
+    @property
     def is_split(self) -> bool:
         """False for a cohort that serves only as an external test set."""
         return "folds" in vars(self)

@@ -47,6 +47,7 @@ class Sample:
     tissue: Path | None = None
     aliases: tuple[str, ...] = ()  # all that its patient and case are called, in any column
     cells: dict[str, str] = field(default_factory=dict, compare=False)  # its row, by header
+    slide: Path | None = None  # behind imported features, for pictures
 
     @property
     def content(self) -> str:
@@ -154,30 +155,31 @@ def _sample(
             f"slide '{name}' has no patient. Fill it in, list the slide under `exclude`, or name a complete "
             "column as `patient_id` under `columns`."
         )
-    path = _locate(cells, config, folder, files)
+    if config.features:
+        path = _locate(cells, config.features, FEATURE_SUFFIXES, files)
+    elif config.slides:
+        path = _locate(cells, config.slides, SLIDE_SUFFIXES, files)
+    else:
+        path = _existing(folder / _as_path(cells.get("path", "")))
+    slide = _locate(cells, config.slides, SLIDE_SUFFIXES, files) if config.features and config.slides else None
     annotation, tissue = (
         _existing(folder / _as_path(cells[column])) if not is_placeholder(cells.get(column, "")) else None
         for column in ("annotation", "tissue")
     )
-    mpp = _mpp(cells["mpp"]) if not (config.features or is_placeholder(cells.get("mpp", ""))) else None
+    mpp = _mpp(cells["mpp"]) if (slide or not config.features) and not is_placeholder(cells.get("mpp", "")) else None
     try:
         content, size = slide_fingerprint(path, fingerprints), sum(part.stat().st_size for part in slide_parts(path))
-        key = (
-            f"{content}-{digest([mpp, tissue and fingerprints(tissue, whole=True)])[:8]}" if mpp or tissue else content
-        )
+        tiled_by = [None if slide else mpp, tissue and fingerprints(tissue, whole=True)]
+        key = f"{content}-{digest(tiled_by)[:8]}" if any(tiled_by) else content
     except OSError as error:
         raise SlidebagError(f"{error.filename} cannot be read: {error.strerror}. Check its permissions.") from error
     told = cells["label"], cells["patient_id"], cells["center"], cells.get("split", "")
-    return Sample(name, key, path, size, *told, mpp, annotation, tissue, aliases, row.by_header)
+    return Sample(name, key, path, size, *told, mpp, annotation, tissue, aliases, row.by_header, slide)
 
 
-def _locate(cells: dict[str, str], config: CohortConfig, sheet_folder: Path, find: Finder) -> Path:
-    """The slide's file, or its feature file: at the sheet's path, or found by name in the cohort's folder."""
-    folder = config.features or config.slides
-    suffixes = FEATURE_SUFFIXES if config.features else SLIDE_SUFFIXES
+def _locate(cells: dict[str, str], folder: Path, suffixes: tuple[str, ...], find: Finder) -> Path:
+    """The slide's file, or its feature file, in one of the cohort's folders."""
     given = _as_path(cells.get("path", ""))
-    if not folder:
-        return _existing(sheet_folder / given)
     if given.name.lower().endswith(suffixes) and (folder / given).is_file():
         return folder / given
     files = find(folder, suffixes)

@@ -3,10 +3,11 @@
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from math import prod
+from math import inf, prod
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from slidebag.aggregators.base import AGGREGATORS
 from slidebag.cohorts.cohort import Cohort
@@ -14,7 +15,8 @@ from slidebag.cohorts.samples import Sample
 from slidebag.concurrency import allocated_cores, read_ahead
 from slidebag.config.schema import load_config
 from slidebag.config.yaml_files import read_yaml
-from slidebag.encoders.base import NotDownloaded
+from slidebag.encoders.base import ENCODERS, Encoder
+from slidebag.encoders.hub import NotDownloaded
 from slidebag.errors import SlidebagError, explain, listing, raise_all
 from slidebag.graph.graph import Graph
 from slidebag.graph.plan import Plan, cohort_summary
@@ -26,6 +28,9 @@ from slidebag.slides.slide import open_slide
 from slidebag.store.manifests import slides_of
 from slidebag.store.specs import Tiling, Weights
 from slidebag.store.tasks import FeatureTask, Task, TrainTask, WeightsTask
+
+if TYPE_CHECKING:
+    import torch
 
 Found = TypeVar("Found")
 USUAL_WIDTH = 1024  # for weights that are not here yet
@@ -46,14 +51,16 @@ def check_project(path: Path) -> None:
     specs = {task.weights.key: task.weights for task in tasks if isinstance(task, WeightsTask)}
     if not specs:  # a faulty cohort has no jobs, but its weights can be checked all the same
         specs = {spec.key: spec for spec in _weights_named(plan, problems)}
-    encoded = [task.features for task in tasks if isinstance(task, FeatureTask)]
-    in_int8 = {each.weights.key for each in encoded if each.weights and each.precision == "int8"}
-    widths = {key: _feature_width(spec, key in in_int8, graph, problems) for key, spec in specs.items()}
+    encodings = [task for task in tasks if isinstance(task, FeatureTask)]
+    widths = {
+        key: _feature_width(spec, [task for task in encodings if task.features.weights == spec], graph, problems)
+        for key, spec in specs.items()
+    }
     problems += _broken_contracts(tasks, widths, shapes, graph)
     needed = sum(
-        prod(shapes.get(key, [0])) * 4 * (widths[task.features.weights.key] if task.features.weights else 1)
-        for task in tasks
-        if isinstance(task, FeatureTask)
+        min(prod(shapes.get(key, [0])), task.features.cascade.top_k if task.features.cascade else inf)
+        * (4 * widths[task.features.weights.key] if task.features.weights else 4)
+        for task in encodings
         for key in graph.manifests[task.slides]
         if not task.features.path(key).exists()
     )
@@ -94,6 +101,10 @@ def _inspect(cohort: Cohort, problems: list[str]) -> dict[str, tuple[int, ...]]:
         print("  " + listing(f"{count} with {kind}" for kind, count in kinds.most_common()))
         if len(kinds) > 1:
             problems.append(f"{cohort.config.features} mixes {listing(kinds)}. Extract all of them with one encoder.")
+        if cohort.has_slides_behind:
+            grids = _open_each(cohort, _foreign_grid, 1, problems)
+            if unplaced := [sample.id for sample, grid in grids if not grid]:
+                print(f"  No heatmaps, since their feature files have no coordinates: {listing(unplaced)}")
         return {sample.key: shape for sample, shape in shapes}
     tiled = _open_each(cohort, partial(_tile, tiling=cohort.config.tiles), allocated_cores(), problems)
     kinds = Counter(f"{mpp:.3g} µm/px (tiled at {grid.mpp:.3g})" for _, (grid, mpp) in tiled)
@@ -132,6 +143,14 @@ def _tile(sample: Sample, tiling: Tiling) -> tuple[Grid, float]:
 
             read_lesions(sample.annotation, label=sample.label)
         return lay_tiles(slide, tiling, sample.tissue), slide.mpp
+
+
+def _foreign_grid(sample: Sample) -> Grid | None:
+    from slidebag.features.placing import foreign_grid
+
+    assert sample.slide
+    with open_slide(sample.slide, sample.mpp) as slide:
+        return foreign_grid(sample.path, slide)
 
 
 def _twins(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> list[str]:
@@ -178,8 +197,8 @@ def _weights_named(plan: Plan, problems: list[str]) -> Iterator[Weights]:
             problems.append(str(error))
 
 
-def _feature_width(spec: Weights, int8: bool, graph: Graph, problems: list[str]) -> int:
-    import torch
+def _feature_width(spec: Weights, uses: list[FeatureTask], graph: Graph, problems: list[str]) -> int:
+    """From a real tile of each tiling that it is to encode."""
     from huggingface_hub import constants
     from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
 
@@ -190,18 +209,34 @@ def _feature_width(spec: Weights, int8: bool, graph: Graph, problems: list[str])
     offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True  # look in the hub's cache, and no further
     try:
         checkpoint = Path(graph.locations[spec.checkpoint]["path"]) if spec.checkpoint else None
-        precision = "int8" if int8 else "fp32"
+        precision = "int8" if any(task.features.precision == "int8" for task in uses) else "fp32"
+        tilings = {task.features.tiling: graph.manifests[task.slides][0] for task in uses if task.features.tiling}
         with blaming_plugins():
             check_encoder_of(spec)
             weights = load_weights(spec.path) if spec.path.exists() else fetch_weights(spec, checkpoint)
-            return TileEncoder(*weights, precision)(torch.zeros(1, 3, 224, 224)).shape[1]
+            encoder = TileEncoder(*weights, precision)
+            tiles = [_one_tile(graph.locations[key], tiling) for tiling, key in tilings.items()]
+            return max(map(encoder.try_on, tiles or [_one_tile({}, Tiling())]))
     except (SlidebagError, OSError) as error:
         if isinstance(error, NotDownloaded | LocalEntryNotFoundError | OfflineModeIsEnabled) and not offline:
+            gated = " They are gated: accept their terms there, and run `hf auth login`."
             print(
-                f"\nNote: the weights of '{spec.name}' are not here yet; the first run gets them from huggingface.co."
+                f"\nNote: the weights of '{spec.name}' are not here yet, so it is unchecked. The first run gets them "
+                f"from huggingface.co.{gated if 'gated' in ENCODERS.get(spec.name, Encoder).licence else ''}"
             )
         else:
             problems.append(explain(error))
     finally:
         constants.HF_HUB_OFFLINE = offline
     return USUAL_WIDTH
+
+
+def _one_tile(place: dict[str, Any], tiling: Tiling) -> "torch.Tensor":
+    """A white one, if the slide is not drawn yet or has a fault that is reported elsewhere."""
+    import torch
+
+    with suppress(SlidebagError, OSError, KeyError), open_slide(place["path"], place["mpp"]) as slide:
+        coords = lay_tiles(slide, tiling, place["tissue"] and Path(place["tissue"])).coords
+        (tile,) = slide.read_tiles(coords[[len(coords) // 2]], tiling.mpp, tiling.size, tiling.tolerance)
+        return torch.tensor(tile).permute(2, 0, 1)
+    return torch.full((3, tiling.size, tiling.size), 255)

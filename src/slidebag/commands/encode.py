@@ -7,9 +7,9 @@ import h5py
 from slidebag.commands.inputs import named_slides
 from slidebag.devices import lease
 from slidebag.errors import SlidebagError
-from slidebag.features.extraction import extract
+from slidebag.features.extraction import Pass
 from slidebag.features.hdf5 import has_tiles
-from slidebag.features.tiles import TileReader
+from slidebag.graph.resources import gpu_present
 from slidebag.models.slide_encoder import SlideEncoder
 from slidebag.plugins import blaming_plugins
 from slidebag.progress import Advance, for_each
@@ -36,7 +36,7 @@ def encode_slides(
     slides = named_slides(given)
     loaded = SlideEncoder(settings, tiles, plugins)
     spec, tiling, encoder = loaded.spec, loaded.tiling, loaded.network
-    with lease(gpu=gpu and spec.precision != "int8") as device:
+    with lease(None, gpu and spec.precision != "int8" and gpu_present()) as device:
         loaded.to(device)
         recipe = digest([spec.key, encoder.about["sha256"]])
 
@@ -52,7 +52,7 @@ def encode_slides(
                     print(f"{target}: up to date")
                     return
                 grid = lay_tiles(slide, tiling, picture=out / "masks" / f"{name}.jpg")
-                dropped = extract(TileReader(slide, grid, spec, device, content), encoder, target, key, advance)
+                dropped = Pass(slide, grid, [loaded.feed], content).to_files({spec.key: target}, key, advance)
             lost = f", and {dropped} dropped as undecodable" if dropped else ""
             doubts = "".join(f"; {reason}" for reason in outliers({name: (grid, slide.mpp)}).values())
             print(f"{target}: {len(grid.coords) - dropped} tiles at {grid.mpp:.4g} µm/px{lost}{doubts}")

@@ -41,7 +41,7 @@ def export_features(
     _require_stored(slides, cohort, experiment)
 
     tables = {name: table(slides) for name, table in layout.tables.items()}
-    if spec.tuned or spec.normalizer:
+    if spec.runs or spec.normalizer:
         tables["split.csv"] = _split(cohort.folds[fold])
     files: dict[Path, Callable[[], bytes]] = {
         out / template.format(slide=slide): partial(content, slide)
@@ -61,7 +61,7 @@ def _runs(config: Path, name: str) -> Runs:
     experiment = plan.experiments[name]
     if folder := plan.config.cohorts[experiment["cohort"]].features:
         raise SlidebagError(
-            f"{config}: '{name}' uses imported features, which are stored without their tiles' positions. Use the "
+            f"{config}: '{name}' uses imported features. Use the "
             f"files in {folder} themselves, or export an experiment on slides."
         )
     return Runs(plan.graph, experiment)
@@ -102,9 +102,9 @@ def _unfit_names(cohort: Cohort) -> Iterator[str]:
 
 def _require_stored(slides: Slides, cohort: Cohort, experiment: str) -> None:
     spec = slides[0].spec
-    if spec.tuned and spec.tuned.path.exists() and diverged(spec.tuned.path):
+    if failed := [run.path for run in spec.runs if run.path.exists() and diverged(run.path)]:
         raise SlidebagError(
-            f"{spec.tuned.path}: this fine-tuning diverged, so it has no features. Choose another --seed or --fold, "
+            f"{failed[0]}: this run diverged, so it has no features. Choose another --seed or --fold, "
             "or lower the learning rate."
         )
     stored = {slide.id: description(slide.path) for slide in slides}
@@ -140,7 +140,7 @@ def _write_new(files: dict[Path, Callable[[], bytes]]) -> int:
 
 def _notes(run: Run, fold: int, cohort: Cohort) -> Iterator[str]:
     spec = run.scored_features
-    for part, learned in (("encoder", spec.tuned), ("stain normaliser", spec.normalizer)):
+    for part, learned in (("encoder", spec.tuned), ("stain normaliser", spec.normalizer), ("selector", spec.cascade)):
         if learned:
             yield (
                 f"The {part} was trained on the training slides of fold {fold}. Test only on the slides that "

@@ -46,7 +46,7 @@ def prune_results(configs: list[Path], delete: bool, skip_missing: bool) -> None
 
 def _reached(config: Path, skip_missing: bool) -> set[Path]:
     plan = Plan(load_config(read_yaml(config), str(config)))
-    if (problems := plan.expand()) and not skip_missing:
+    if (problems := plan.complete()) and not skip_missing:
         raise SlidebagError(
             f"{config} cannot be planned in full, so it is not known what it needs: {problems[0]} "
             "Fix that, or pass --skip-missing to give up the results of those outputs."

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from slidebag.aggregators.base import AGGREGATORS, Aggregator
-from slidebag.config.schema import Config, check_aggregator_settings
+from slidebag.config.schema import OWN, Config, check_aggregator_settings
 from slidebag.encoders.base import ENCODERS
-from slidebag.encoders.timm_models import encoder_named
+from slidebag.encoders.names import encoder_named
+from slidebag.encoders.timm_models import AnyTimmModel
 from slidebag.errors import SlidebagError, unknown
 from slidebag.methods.base import METHODS, Method, methods_giving
 from slidebag.records import Strict, validated
@@ -24,6 +25,9 @@ SHARED: dict[str, Any] = {
     "weights": None,
     "encoder_args": None,
     "normalization": None,
+    "pooling": None,
+    "input_size": None,
+    "selector": "none",
     "precision": "mixed",
     "stain": "none",
     **{name: field.default for stain in STAINS.values() for name, field in stain.model_fields.items()},
@@ -31,7 +35,8 @@ SHARED: dict[str, Any] = {
     "seeds": 3,
     "decision": "argmax",
 }
-CHECKPOINT_SETTINGS = ("weights", "encoder_args", "normalization")  # these describe one particular encoder
+# These describe one particular encoder.
+CHECKPOINT_SETTINGS = ("weights", "encoder_args", "normalization", "pooling", "input_size")
 
 
 @dataclass(frozen=True)
@@ -138,13 +143,21 @@ class Experiment:
         encoder, checkpoint, scaling = encoder_named(self["encoder"]), self["weights"], self["normalization"]
         if checkpoint and not checkpoint.is_file():
             raise SlidebagError(f"The weights file {checkpoint} does not exist. Correct the path given for `weights`.")
+        if checkpoint and not scaling and isinstance(encoder, AnyTimmModel) and encoder.is_bare:
+            raise SlidebagError(
+                f"{checkpoint} does not say how its images were normalised, and a wrong guess gives other features. "
+                f"Set `normalization` (or --normalization): its mean and std, `imagenet`, or `{OWN}` for timm's of "
+                f"'{encoder.label}'. Or name the encoder as `slidebag encoders` does, if it is there."
+            )
         weights = Weights(
             name=self["encoder"],
             definition=encoder.definition(),
             plugin=encoder.plugin,
             checkpoint=checkpoint and fingerprint(checkpoint),
             arguments=self["encoder_args"],
-            normalization=scaling and (scaling.mean, scaling.std),
+            normalization=None if scaling in (None, OWN) else (scaling.mean, scaling.std),
+            pooling=None if self["pooling"] == encoder.pooling else self["pooling"],
+            input_size=None if self["input_size"] == encoder.input_size else self["input_size"],
         )
         stain = self.stain.choice if self.stain else None
         return Features(tiling=tiling, weights=weights, precision=self["precision"], stain=stain)
@@ -184,3 +197,21 @@ def resolve(config: Config, name: str, chain: tuple[str, ...] = ()) -> Experimen
     if experiment["cohort"] not in config.cohorts:
         raise SlidebagError(f"experiments.{name}: {unknown('cohort', experiment['cohort'], config.cohorts)}")
     return experiment
+
+
+def selector_of(config: Config, experiment: Experiment) -> Experiment | None:
+    """The stage 1 that chooses a cascade's tiles: on the same cohort, and with its first seed alone."""
+    if (name := experiment["selector"]) == SHARED["selector"]:
+        return None
+    if name not in config.experiments:
+        raise SlidebagError(f"selector: {unknown('experiment', name, config.experiments)}")
+    selector = resolve(config, name)
+    if selector.last.kind.gives != "gate" or selector["selector"] != SHARED["selector"]:
+        raise SlidebagError(
+            f"selector: '{name}' must be an experiment with `method: {methods_giving('gate')}`, and with no "
+            "`selector` of its own."
+        )
+    seeds = selector["seeds"]
+    return selector.with_settings(
+        {"cohort": experiment["cohort"], "seeds": 1 if isinstance(seeds, int) else [min(seeds)]}
+    )

@@ -28,6 +28,7 @@ from slidebag.config.options import (
     typed_option,
 )
 from slidebag.config.yaml_files import typed, with_includes
+from slidebag.encoders.base import Encoder
 from slidebag.errors import unknown
 from slidebag.methods.base import METHODS
 from slidebag.plugins import use_plugins
@@ -84,6 +85,30 @@ class NormalizationConfig(Strict):
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
+    @model_validator(mode="after")
+    def _on_a_scale_of_one(self) -> Self:
+        if max(*self.mean, *self.std) > 1:
+            raise ValueError("mean and std are on a scale of 0 to 1. Divide them by 255.")
+        return self
+
+
+def _normalization(value: Any) -> Any:
+    """A name, a mapping, or the six numbers of a command line."""
+    if isinstance(value, str) and (name := value.strip().lower()) in NORMALIZATIONS:
+        return NORMALIZATIONS[name]
+    if isinstance(value, str):
+        if len(numbers := re.findall(r"\d*\.?\d+", value)) != 6:
+            raise ValueError(f"give {' or '.join(NORMALIZATIONS)}, or three values of `mean` and three of `std`.")
+        value = dict(zip(NormalizationConfig.model_fields, (numbers[:3], numbers[3:]), strict=True))
+    return value if value is None else NormalizationConfig.model_validate(value)
+
+
+OWN = "own"
+NORMALIZATIONS = {
+    OWN: OWN,
+    "imagenet": NormalizationConfig(mean=Encoder.normalization[0], std=Encoder.normalization[1]),
+}
+
 
 class Settings(Strict):
     """All that an experiment can set or a table can vary. None leaves a setting to the parent or the default."""
@@ -94,7 +119,10 @@ class Settings(Strict):
     encoder: str | None = None
     weights: UserPath | None = None
     encoder_args: dict[str, Annotated[bool | int | float | str, BeforeValidator(typed)]] | None = None
-    normalization: NormalizationConfig | None = None
+    normalization: Annotated[NormalizationConfig | str | None, BeforeValidator(_normalization)] = None
+    pooling: specs.Pooling | None = None
+    input_size: int | None = Field(default=None, ge=16, le=4096)
+    selector: str | None = None
     precision: specs.Precision | None = None
     stain: Annotated[str, or_none(STAINS)] | None = None
     augment: Annotated[str, or_none(AUGMENTATIONS)] | None = None

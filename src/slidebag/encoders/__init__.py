@@ -1,1 +1,1 @@
-"""One module or folder for each built-in encoder. Any other name is timm's."""
+"""Built-in encoders, and the two libraries whose models load by name: timm and transformers."""

@@ -7,5 +7,6 @@ class MocoV3(TimmEncoder):
     name = "vit_small_mocov3"
     timm_name = "vit_small_patch16_224"
     hub = "1aurent/vit_small_patch16_224.transpath_mocov3"
+    parameters, licence = 22, "GPL-3.0, non-commercial"
     # timm's default of 6 heads has the same tensor shapes, and would compute wrong features without complaint.
     arguments = {"num_heads": 12}

@@ -38,19 +38,19 @@ class Outlines:
 
 def localization(result: CellResult, outlines: Outlines) -> dict[str, float]:
     """Means over runs and outlined slides: each slide's tile-level AUCs, and whether its top K holds a lesion tile."""
-    if not result.cell.tiling or not any(slide.annotation for slide in result.truth):
+    if not result.cell.placed or not any(slide.annotation for slide in result.truth):
         return {}
     values: dict[str, list[float]] = {column: [] for column in COLUMNS}
     for run in result.runs:
         for number, tiles in result.tiles(run).items():
             slide = result.truth[number]
-            if not slide.annotation or outlines.shape(slide, tiles).is_empty:
+            if not (tiles and slide.annotation) or outlines.shape(slide, tiles).is_empty:
                 continue
             lesion = outlines.lesion_tiles(slide, tiles)
             if "selected" in tiles:
                 values["top_k_hit"].append(lesion[tiles["selected"]].any())
-            for kind in ("gate", "attention"):
-                # Stage 2 attends only to its chosen tiles, so it has no attention to rank the whole slide by.
+            # A cascade scores only its chosen tiles, as does stage 2's attention. Those cannot rank the whole slide.
+            for kind in () if result.cell.cascade else ("gate", "attention"):
                 whole = kind in tiles and not (kind == "attention" and METHODS[result.cell.method].sees_chosen_only)
                 if whole and lesion.any() and not lesion.all():
                     values[f"{kind}_auc"].append(binary_auc(lesion, tiles[kind])[0])

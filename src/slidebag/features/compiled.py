@@ -1,4 +1,4 @@
-"""A plain ResNet on the CPU through OpenVINO, an optional extra: a little faster in fp32, and twice as fast in int8.
+"""Encoders on the CPU through OpenVINO, an optional extra. Plain ResNets also run in int8.
 
 int8 rounds each ReLU's output to 256 levels between 0 and a calibrated ceiling, and each convolution's weights to
 levels of their own for each output channel. The stem's input and the last ReLU stay in fp32.
@@ -6,6 +6,7 @@ levels of their own for each output channel. The stem's input and the last ReLU 
 
 import operator
 import sys
+import warnings
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
-from slidebag.features.encoder import TileEncoder
+from slidebag.features.family import Family
 
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # or the next line would phone home
 
@@ -27,36 +28,49 @@ Ceilings = dict[nn.Module, float]
 
 
 class Compiled:
-    """(B, 3, side, side) in whole grey levels -> (B, D). It is int8 if it is given `calibrate`'s ceilings."""
+    """(B, 3, side, side) in whole grey levels -> a family's features. It is int8 if given `calibrate`'s ceilings."""
 
-    def __init__(self, encoder: TileEncoder, side: int, ceilings: Ceilings) -> None:
-        self.batch = max(1, BATCH_PIXELS // side**2)
-        graph = fx.symbolic_trace(encoder.network)
-        pixels = ops.parameter([self.batch, 3, side, side], np.uint8)
-        images = ops.divide(ops.subtract(ops.convert(pixels, "f32"), _array(encoder.mean)), _array(encoder.std))
-        features = _Translator(graph, ceilings).run(images)
+    def __init__(self, family: Family, side: int, number_format: str, ceilings: Ceilings | None = None) -> None:
+        self.lead = lead = family.lead
+        self.batch = max(1, BATCH_PIXELS // (lead.about["input_size"] or side) ** 2)
+        shape = self.batch, 3, side, side
+        model = _translated(family, shape, ceilings or {}) if lead.is_plain_resnet else _converted(family, shape)
         settings = {
             "NUM_STREAMS": torch.get_num_threads(),  # each core encodes batches of its own
             "INFERENCE_NUM_THREADS": torch.get_num_threads(),
             "ENABLE_CPU_PINNING": False,  # jobs side by side would all pin to the same cores
-            "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 where the processor has it
+            "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[number_format],
         }
-        model = openvino.Core().compile_model(openvino.Model([features], [pixels]), "CPU", settings)
-        self.queue = openvino.AsyncInferQueue(model)
+        self.queue = openvino.AsyncInferQueue(openvino.Core().compile_model(model, "CPU", settings))
         self.queue.set_callback(lambda request, rows: rows.append(request.get_output_tensor().data.copy()))
 
+    def __repr__(self) -> str:
+        return "OpenVINO"
+
     def __call__(self, images: Tensor) -> Tensor:
-        tiles = images.to(torch.uint8).cpu().numpy()
         results: list[list[np.ndarray]] = []
-        for start in range(0, len(tiles), self.batch):
+        for part in images.split(self.batch):
+            tiles = (part.to(torch.uint8) if self.lead.is_plain_resnet else self.lead.prepared(part)).numpy()
             results.append([])
-            filled = np.resize(tiles[start : start + self.batch], (self.batch, *tiles.shape[1:]))
-            self.queue.start_async([filled], results[-1])
+            self.queue.start_async([np.resize(tiles, (self.batch, *tiles.shape[1:]))], results[-1])
         self.queue.wait_all()
-        return torch.from_numpy(np.concatenate([rows for (rows,) in results])[: len(tiles)])
+        return torch.from_numpy(np.concatenate([rows for (rows,) in results])[: len(images)])
 
 
-def calibrate(encoder: TileEncoder, batches: list[Tensor]) -> tuple[Tensor, Ceilings]:
+def _translated(family: Family, shape: tuple[int, ...], ceilings: Ceilings) -> openvino.Model:
+    pixels, lead = ops.parameter(list(shape), np.uint8), family.lead
+    images = ops.divide(ops.subtract(ops.convert(pixels, "f32"), _array(lead.mean)), _array(lead.std))
+    return openvino.Model([_Translator(fx.symbolic_trace(family), ceilings).run(images)], [pixels])
+
+
+def _converted(family: Family, shape: tuple[int, ...]) -> openvino.Model:
+    """It takes prepared images, and reads torch's weights where they are."""
+    example = family.lead.prepared(torch.zeros(shape))
+    with warnings.catch_warnings(action="ignore"):  # tracing warns of each shape that it fixes
+        return openvino.convert_model(family, example_input=example, input=list(example.shape))
+
+
+def calibrate(family: Family, images: Tensor) -> tuple[Tensor, Ceilings]:
     """torch's features of these images, and a ceiling for each ReLU but the last.
 
     Ceilings go up in steps of 9%, so that another machine's rounding rarely moves one.
@@ -67,10 +81,10 @@ def calibrate(encoder: TileEncoder, batches: list[Tensor]) -> tuple[Tensor, Ceil
         peaks[layer] = max(peaks.get(layer, 1e-6), output.max().item())
 
     with ExitStack() as hooks:
-        for layer in encoder.modules():
+        for layer in family.modules():
             if type(layer) is nn.ReLU:
                 hooks.enter_context(layer.register_forward_hook(record))
-        features = torch.cat([encoder(images) for images in batches]).cpu()
+        features = family.encode(images)
     peaks.popitem()
     return features, {layer: 2 ** (np.ceil(8 * np.log2(HEADROOM * peak)) / 8) for layer, peak in peaks.items()}
 
@@ -87,6 +101,8 @@ class _Translator(fx.Interpreter):
         self.ceilings, self.rounded = ceilings, False
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if target is torch.cat:
+            return ops.concat(list(args[0]), args[1])
         assert target is operator.add
         return ops.add(*args)
 

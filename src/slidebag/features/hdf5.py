@@ -42,6 +42,17 @@ def put_grid(file: h5py.File, grid: Grid) -> None:
     coords.attrs.update(ink=grid.ink, untiled=grid.untiled)
 
 
+def append_features(file: h5py.File, rows: np.ndarray, most: int) -> int:
+    """How many rows it has now."""
+    if "features" not in file:
+        width = rows.shape[1]
+        file.create_dataset("features", (0, width), "f4", maxshape=(most, width), chunks=(min(most, 128), width))
+    features = file["features"]
+    features.resize(len(features) + len(rows), axis=0)
+    features[-len(rows) :] = rows
+    return len(features)
+
+
 def read_grid(path: Path) -> Grid | None:
     """None for features that were imported without their tiles' positions."""
     with reading(path) as file:

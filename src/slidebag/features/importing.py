@@ -14,7 +14,7 @@ DATASETS = ("features", "feats", "patch_embeddings")
 
 
 def import_features(source: Path, target: Path) -> None:
-    """Copy a checked float32 bag into the store. Training needs no coordinates, so they stay behind."""
+    """Copy a checked float32 bag into the store. Its coordinates stay in the source, for `foreign_grid`."""
     features = read_foreign(source)
     with hdf5.writing(target, {"encoder": "imported", "slide": source.name}) as file:
         file["features"] = features
@@ -48,6 +48,16 @@ def checked_features(given: Any, source: object) -> np.ndarray:
         )
     hdf5.refuse_non_finite(features, source, "Extract them again.")
     return features
+
+
+def attributes_of(path: Path) -> dict[str, Any]:
+    """Those of an HDF5 file; any other has none."""
+    if not path.is_file():
+        raise SlidebagError(f"{path} does not exist. Correct the path.")
+    if not h5py.is_hdf5(path):
+        return {}
+    with h5py.File(path, "r", locking=False) as file:
+        return dict(file.attrs)
 
 
 def _hdf5_file(path: Path) -> np.ndarray:

@@ -1,8 +1,9 @@
 """A slide's tiles as an encoder sees them: read ahead on threads, moved to the device, and transformed there."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import repeat
 from math import isqrt
 from pathlib import Path
 
@@ -23,6 +24,7 @@ BATCH_PIXELS = 64 * 256 * 256
 # A bag's rows come a square of this many tile pixels at a time. TransMIL and DTFD-MIL depend on that order, so it is
 # part of the feature format: changing it means raising the VERSION of the Features spec.
 PATCH_SIDE = 2048
+CPU_PIXELS = 4 * 256 * 256  # transformed at a time, to stay in the cache
 STAIN_TILES, STAIN_PIXELS = 128, 200_000
 STAIN_BATCH = 8 * 3 * 256 * 256  # values, for a learned normaliser
 Locate = Callable[[Path], Path]  # from a path in the store to the file that stands in for it
@@ -52,13 +54,14 @@ class TileReader:
 
         Undecodable tiles are left out.
         """
-        for found, tiles in read_ahead(self._read, self._neighbourhoods(indices), workers):
-            if len(found):
-                images = tiles.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
-                yield found, self.corruptions.on_device(images, self._seeds(found)) if self.corruptions else images
+        return ((found, tiles) for found, (tiles,) in read_together([self], indices, workers))
 
     def transform(self, indices: np.ndarray, images: Tensor) -> Tensor:
         """Stain normalisation, then augmentation. Images stay in whole grey levels, as a saved tile's would."""
+        step = max(1, CPU_PIXELS // self.grid.size**2) if images.is_cpu else len(images)
+        if len(images) > step and (self.stain or self.augmentation):
+            starts = range(0, len(images), step)
+            return torch.cat([self.transform(indices[at : at + step], images[at : at + step]) for at in starts])
         if self.stain:
             images = self.stain(images).round_()
         if self.augmentation:
@@ -79,12 +82,14 @@ class TileReader:
         for start in range(0, len(ordered), size):
             yield ordered[start : start + size]
 
-    def _read(self, indices: np.ndarray) -> tuple[np.ndarray, Tensor]:
-        pixels, intact = self.slide.read(self.grid.coords[indices], self.scale)
-        if not intact.all():
-            indices, pixels = indices[intact], pixels[intact]
-        tiles = torch.from_numpy(self.corruptions.on_host(pixels, self._seeds(indices)) if self.corruptions else pixels)
-        return indices, tiles.pin_memory() if self.device.type == "cuda" else tiles
+    def _on_host(self, indices: np.ndarray, pixels: np.ndarray) -> Tensor:
+        if self.corruptions:
+            pixels = self.corruptions.on_host(pixels.copy(), self._seeds(indices))
+        return torch.from_numpy(pixels).pin_memory() if self.device.type == "cuda" else torch.from_numpy(pixels)
+
+    def _on_device(self, indices: np.ndarray, tiles: Tensor) -> Tensor:
+        images = tiles.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+        return self.corruptions.on_device(images, self._seeds(indices)) if self.corruptions else images
 
     def _seeds(self, indices: np.ndarray) -> list[list[int]]:
         return [[self.seed, x, y] for x, y in self.grid.coords[indices].tolist()]
@@ -96,6 +101,23 @@ class TileReader:
             tiles[:, :, ::step, ::step].permute(0, 2, 3, 1).reshape(-1, 3).cpu() for _, tiles in self.batches(chosen, 1)
         ]
         return torch.cat(samples).numpy() if samples else np.empty((0, 3), np.uint8)
+
+
+def read_together(
+    readers: Sequence[TileReader], indices: np.ndarray, workers: int
+) -> Iterator[tuple[np.ndarray, Iterator[Tensor]]]:
+    """The `batches` of several readers of one slide and grid, from one decoding."""
+    first = readers[0]
+
+    def read(indices: np.ndarray) -> tuple[np.ndarray, list[Tensor]]:
+        pixels, intact = first.slide.read(first.grid.coords[indices], first.scale)
+        if not intact.all():
+            indices, pixels = indices[intact], pixels[intact]
+        return indices, [reader._on_host(indices, pixels) for reader in readers]
+
+    for found, views in read_ahead(read, first._neighbourhoods(indices), workers):
+        if len(found):
+            yield found, map(TileReader._on_device, readers, repeat(found), views)
 
 
 @lru_cache(maxsize=16)

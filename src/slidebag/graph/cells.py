@@ -33,7 +33,7 @@ class TablePlanner:
         for config in configs:
             runs = Runs(self.graph, config.experiment)
             tested = self.test_set(config.test_set, runs.cohort)
-            predictions = runs.predictions(tested.by_fold, tested.corruption)
+            predictions = runs.predictions(tested.by_fold, tested.corruption, tested.source.has_slides_behind)
             outcome = runs.cohort, tested, runs.is_thresholded, *(each.key for each in predictions.values())
             if (first := seen.setdefault(outcome, config)) is not config:
                 refuse_one_run_twice(name, first, config)
@@ -83,6 +83,8 @@ class TablePlanner:
             thresholded=runs.is_thresholded,
             crossed=tested.source is cohort and cohort.is_cross_validated,
             tiling=None if cohort.config.features else cohort.config.tiles,
+            placed=not cohort.config.features or tested.source.has_slides_behind,
+            cascade=runs.selector is not None,
             features=next(iter(predictions.values())).features.folder,
             runs=scored,
             published=_published_values(config, published) if cohort.is_as_published else {},

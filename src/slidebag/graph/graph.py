@@ -1,5 +1,6 @@
 """The graph: the cohorts read so far, the jobs that take their slides to features, and what all jobs are handed."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -54,8 +55,14 @@ class Graph:
         else:
             self.problems += cohort.problems
         for sample in cohort.samples:
-            place = {"id": sample.id, "path": str(sample.path), "synthetic": bool(cohort.config.synthetic)}
-            self.locations[sample.key] = place | {"mpp": sample.mpp, "tissue": sample.tissue and str(sample.tissue)}
+            place: dict[str, Any] = {
+                "id": sample.id,
+                "path": str(sample.path),
+                "synthetic": bool(cohort.config.synthetic),
+            }
+            place |= {"mpp": sample.mpp, "tissue": sample.tissue and str(sample.tissue)}
+            behind = {"slide": str(sample.slide)} if sample.slide else {}
+            self.locations[sample.key] = self.locations.get(sample.key, {}) | place | behind
         return cohort
 
     def add(self, step: str, label: str, task: Task, inputs: Inputs, load: Load) -> Job:
@@ -120,24 +127,28 @@ class Graph:
             found.append(features.but(normalizer=spec))
         return found
 
-    def feature_jobs(self, features: Features, cohort: Cohort, slides: SlideSet, tuned: list[Job]) -> list[Job]:
-        """One for each shard. `tuned` makes their encoder, if it is fine-tuned."""
+    def feature_jobs(self, features: Features, cohort: Cohort, slides: SlideSet, runs: Mapping[str, Job]) -> list[Job]:
+        """One for each shard. `runs` are the jobs that train any runs which they are made with."""
         if (features.key, slides) not in self._feature_jobs:
-            jobs = [self._feature_job(features, cohort, shard, tuned) for shard in slides.shards]
+            jobs = [self._feature_job(features, cohort, shard, runs) for shard in slides.shards]
             self._feature_jobs[features.key, slides] = jobs
         return self._feature_jobs[features.key, slides]
 
-    def _feature_job(self, features: Features, cohort: Cohort, shard: SlideSet, tuned: list[Job]) -> Job:
-        task = FeatureTask(features=features, slides=self.listed(shard))
-        load = load_of(cohort, len(shard), weights=features.weights)
+    def _feature_job(self, features: Features, cohort: Cohort, shard: SlideSet, runs: Mapping[str, Job]) -> Job:
+        task, load = FeatureTask(features=features, slides=self.listed(shard)), load_of(cohort, len(shard))
         if not (features.weights and features.tiling):
             return self.add("import_features", cohort.name, task, {}, load)
-        tiles = [self.tile_job(features.tiling, cohort, shard)]
-        inputs = {"tiles": tiles, "weights": self.weights_jobs(features.weights, cohort), "tuned": tuned}
+        inputs = {"tiles": [self.tile_job(features.tiling, cohort, shard)]}
+        inputs["weights"] = self.weights_jobs(features.weights, cohort)
+        if features.tuned:
+            inputs["tuned"] = [runs[features.tuned.key]]
         if features.normalizer:
             inputs["stain"] = [self._stain_jobs[features.normalizer.key]]
-        step = "corrupt" if features.corruption else "encode"
-        return self.add(step, slug(cohort.name, features.weights.name), task, inputs, load)
+        if features.cascade and features.screened:
+            inputs["selector"] = [runs[features.cascade.selector.key]]
+            inputs["screened"] = [self._feature_job(features.screened, cohort, shard, runs)]
+        step, label = "corrupt" if features.corruption else "encode", slug(cohort.name, features.weights.name)
+        return self.add(step, label, task, inputs, replace(load, encodings=(features,)))
 
     def tile_job(self, tiling: Tiling, cohort: Cohort, shard: SlideSet) -> Job:
         slides, load = [], load_of(cohort, len(shard))
@@ -151,6 +162,5 @@ class Graph:
         """Imported features have none."""
         if not weights:
             return []
-        return [
-            self.add("weights", weights.name, WeightsTask(weights=weights), {}, load_of(cohort, 0, weights=weights))
-        ]
+        load = replace(load_of(cohort, 0), encodings=(Features(weights=weights),))
+        return [self.add("weights", weights.name, WeightsTask(weights=weights), {}, load)]

@@ -26,10 +26,13 @@ class Job:
     def receipt(self) -> Path:
         return receipt_path(self.step, self.name)
 
+    @property
+    def parents(self) -> list["Job"]:
+        return [job for jobs in self.inputs.values() for job in jobs]
+
     @cached_property
     def ancestors(self) -> frozenset["Job"]:
-        parents = [job for jobs in self.inputs.values() for job in jobs]
-        return frozenset(parents).union(*(job.ancestors for job in parents))
+        return frozenset(self.parents).union(*(job.ancestors for job in self.parents))
 
 
 def merged(parts: Iterable[Inputs]) -> Inputs:

@@ -106,6 +106,8 @@ class Cell(Strict):
     thresholded: bool  # whether each run's calls use a threshold from its validation slides
     crossed: bool  # whether some of its runs train on others' test slides
     tiling: Tiling | None
+    placed: bool  # whether its tiles' places are known: it has slides, perhaps behind imported features
+    cascade: bool
     features: Path  # the folder of its first run's test features
     runs: list[Scored]
     published: dict[str, float]

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from slidebag.cohorts.cohort import Cohort
 from slidebag.cohorts.given_splits import PARTS
-from slidebag.config.experiments import Experiment, resolve
+from slidebag.config.experiments import Experiment, resolve, selector_of
 from slidebag.config.schema import Config, FigureConfig, Row, TableConfig
 from slidebag.config.settings_in_effect import unused_settings
 from slidebag.config.tables import CellConfig, figure_cells, table_cells
@@ -18,6 +18,7 @@ from slidebag.files import read_json, write_json
 from slidebag.graph.cells import TablePlanner
 from slidebag.graph.graph import Graph
 from slidebag.graph.jobs import Inputs, Job, merged
+from slidebag.graph.joining import join_passes
 from slidebag.graph.outputs import (
     CohortSummary,
     FigureTask,
@@ -46,6 +47,8 @@ class Plan:
         self.outputs: dict[OutputName, Job] = {}  # the job that makes each
         self._tables = TablePlanner(self.graph)
         self.experiments = experiments = {name: resolve(config, name) for name in config.experiments}
+        for experiment in experiments.values():
+            selector_of(config, experiment)
         self._makers: dict[OutputName, Callable[[], Job]] = {}
         tables = config.tables or {"experiments": TableConfig(rows=[Row(experiment=name) for name in experiments])}
         cells = {name: table_cells(config, name, table) for name, table in tables.items()}
@@ -77,6 +80,12 @@ class Plan:
             except SlidebagError as error:
                 problems += str(error).splitlines()
         return list(dict.fromkeys(problems))
+
+    def complete(self) -> list[str]:
+        """`expand` all outputs, and then join the jobs that can share a reading of their slides."""
+        problems = self.expand()
+        join_passes(self.graph, self.outputs.values())
+        return problems
 
     def output(self, step: str, name: str) -> Job:
         if (step, name) not in self._makers:
@@ -131,7 +140,7 @@ class Plan:
 
     def _experiment_figure(self, name: str, kind: str, cells: list[CellConfig]) -> Job:
         table, jobs = self._tables.table(name, name, cells)
-        if kind != "tsne" and not table.cells[0].tiling:
+        if kind != "tsne" and not (table.cells[0].tiling if kind == "corruptions" else table.cells[0].placed):
             raise SlidebagError(f"figures.{name}: a '{kind}' figure shows a slide, but its cohort has only features.")
         inputs = {"predictions": jobs}
         if kind == "corruptions":  # it needs no model
@@ -150,7 +159,8 @@ class Plan:
             notes=cohort.notes + runs.notes,
         )
         inputs = merged({"runs": [runs.jobs[run.key]]} for run in members)
-        inputs["weights"] = self.graph.weights_jobs(members[0].features.weights, cohort)
+        encoders = [each.features.weights for each in (members[0], *members[0].features.runs)]
+        inputs |= merged({"weights": self.graph.weights_jobs(each, cohort)} for each in encoders)
         if cohort.config.features:  # by which it will know its training bags
             inputs["features"] = runs.validation_inputs()["features"]
         validation = list(runs.validation.values()) if runs.is_thresholded else []

@@ -7,13 +7,14 @@ from typing import Any
 
 from slidebag.cohorts.cohort import Cohort
 from slidebag.cohorts.slide_sets import SlideSet
-from slidebag.config.experiments import Experiment
+from slidebag.config.experiments import SHARED, Experiment, selector_of
+from slidebag.encoders.names import encoder_named
 from slidebag.errors import SlidebagError
 from slidebag.graph.graph import Graph
 from slidebag.graph.jobs import Inputs, Job, merged
 from slidebag.graph.resources import load_of
 from slidebag.graph.training_slides import TrainingSlides
-from slidebag.store.specs import Corruption, Features, Prediction, Run
+from slidebag.store.specs import Cascade, Corruption, Features, Prediction, Run
 from slidebag.store.tasks import PredictTask, TrainTask
 
 FoldAndSeed = tuple[int, int]
@@ -27,8 +28,12 @@ class Runs:
         self.cohort = graph.cohort(experiment["cohort"])
         _refuse_what_needs_slides(experiment, self.cohort)
         before = Runs(graph, experiment.upstream) if experiment.upstream else None
+        self.selector: Runs | None = before.selector if before else None  # of a cascade
+        if not before and (stage1 := selector_of(graph.config, experiment)):
+            self.selector = Runs(graph, stage1)
         self.runs = self._specs(before)
-        self.jobs: dict[str, Job] = dict(before.jobs) if before else {}  # by the key of the run that each trains
+        earlier = before or self.selector
+        self.jobs: dict[str, Job] = dict(earlier.jobs) if earlier else {}  # by the key of the run that each trains
         # Training on pixels is slow and shares nothing. Other runs share their loaded bags.
         runs = tuple(self.runs.values())
         for group in [(run,) for run in runs] if experiment.last.method.reads_pixels else [runs]:
@@ -57,11 +62,31 @@ class Runs:
 
     @cached_property
     def _frozen(self) -> list[Features]:
-        return self.graph.fold_features(self.experiment, self.cohort)
+        """By fold. Each has a selector of its own, which never met its test slides."""
+        features = self.graph.fold_features(self.experiment, self.cohort)
+        if not self.selector:
+            return features
+        cascades = (
+            Cascade(selector=run, top_k=self.selector.experiment["top_k"]) for run in self.selector.runs.values()
+        )
+        return [each.but(cascade=cascade) for each, cascade in zip(features, cascades, strict=True)]
 
     @property
     def notes(self) -> list[str]:
-        return [note for stage in self.experiment.stages for note in stage.method.notes(self.cohort.target)]
+        notes = [note for stage in self.experiment.stages for note in stage.method.notes(self.cohort.target)]
+        if self.selector:
+            notes.append("In a cascade, all seeds of a fold share one choice of tiles.")
+        encoder, tiles = encoder_named(self.experiment["encoder"]), self.cohort.config.tiles
+        if (
+            encoder.tile_size
+            and not self.cohort.config.features
+            and (tiles.size, tiles.mpp) != (encoder.tile_size, 0.5)
+        ):
+            notes.append(
+                f"The authors of {encoder.label} use tiles of {encoder.tile_size} px at 0.5 µm/px; {self.cohort.name} "
+                f"has {tiles.size} px at {tiles.mpp:g}."
+            )
+        return notes
 
     def _training_job(self, group: tuple[Run, ...]) -> Job:
         method, cohort, label = self.experiment.last.method, self.cohort, group[0].name
@@ -76,17 +101,20 @@ class Runs:
 
     def _reading(self, run: Run, features: Features, source: Cohort, groups: list[SlideSet]) -> Inputs:
         """What a run reads of these slides: their features and, to encode pixels itself, the encoder's weights."""
-        tuned = [self.jobs[features.tuned.key]] if features.tuned else []
-        shards = [job for group in groups for job in self.graph.feature_jobs(features, source, group, tuned)]
+        shards = [job for group in groups for job in self.graph.feature_jobs(features, source, group, self.jobs)]
+        if features.screened:  # on whose tiles a cascade's scores are laid out
+            shards += [job for group in groups for job in self.graph.feature_jobs(features.screened, source, group, {})]
         encodes = run.tuning or (run.tile_tuning and not features.tuned)
         return {"features": shards, "weights": self.graph.weights_jobs(features.weights, source) if encodes else []}
 
     def predictions(
-        self, by_fold: list[SlideSet], corruption: Corruption | None = None
+        self, by_fold: list[SlideSet], corruption: Corruption | None = None, placed: bool = False
     ) -> dict[FoldAndSeed, Prediction]:
         slides, top_k = list(map(self.graph.listed, by_fold)), self.experiment.last.method.prediction_top_k
         return {
-            (fold, seed): Prediction(run=run, slides=slides[fold], corruption=corruption, top_k=top_k)
+            (fold, seed): Prediction(
+                run=run, slides=slides[fold], corruption=corruption, top_k=top_k, placed=placed or None
+            )
             for (fold, seed), run in self.runs.items()
         }
 
@@ -121,7 +149,9 @@ def _refuse_what_needs_slides(experiment: Experiment, cohort: Cohort) -> None:
     if not cohort.config.features:
         return
     wanted = [
-        f"`{name}: {experiment[name]}` works on pixels" for name in ("stain", "augment") if experiment[name] != "none"
+        f"`{name}: {experiment[name]}` works on pixels"
+        for name in ("stain", "augment", "selector")
+        if experiment[name] != SHARED[name]
     ]
     if experiment.last.method.reads_pixels:
         wanted.append("fine-tuning works on pixels")

@@ -32,7 +32,12 @@ class Bag:
         return cls(joined, torch.from_numpy(np.concatenate(placed)).float())
 
     def to(self, device: torch.device) -> "Bag":
-        return Bag(self.tiles.to(device), None if self.coords is None else self.coords.to(device))
+        tiles = self.tiles.to(device, non_blocking=device.type == "cuda")
+        return Bag(tiles, None if self.coords is None else self.coords.to(device, non_blocking=device.type == "cuda"))
+
+    def pinned(self) -> "Bag":
+        """So that its copy to a GPU overlaps with computing."""
+        return Bag(self.tiles.pin_memory(), None if self.coords is None else self.coords.pin_memory())
 
     def only(self, rows: np.ndarray, pixels: np.ndarray | None = None) -> "Bag":
         """Those of its tiles, with their `pixels` in place of their features if these are given."""
@@ -55,9 +60,14 @@ class Bags:
     def stream(self, names: Iterable[Hashable]) -> Iterator[Bag]:
         names = list(names)
         missing = [name not in self._kept for name in names]
-        loaded = read_ahead(self.read, (name for name, absent in zip(names, missing, strict=True) if absent), workers=2)
+        loaded = read_ahead(
+            self._load, (name for name, absent in zip(names, missing, strict=True) if absent), workers=2
+        )
         for name, absent in zip(names, missing, strict=True):
             yield self._keep(name, next(loaded).to(self.device)) if absent else self._kept[name]
+
+    def _load(self, name: Hashable) -> Bag:
+        return self.read(name).pinned() if self.device.type == "cuda" else self.read(name)
 
     def _keep(self, name: Hashable, bag: Bag) -> Bag:
         if name not in self._kept and self._used + bag.tiles.nbytes <= self.budget:

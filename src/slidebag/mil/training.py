@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from slidebag.devices import repeatable_attention
 from slidebag.files import load_progress, save_progress
 from slidebag.mil.bags import Bags
 from slidebag.mil.contract import Aggregate, BagModel
@@ -96,7 +97,8 @@ def run_epochs(
         rng = np.random.default_rng([seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)))
         scale_rates(optimizer, factors[epoch])
-        train_loss = train(optimizer, epoch, rng)
+        with repeatable_attention(next(model.parameters()).device):
+            train_loss = train(optimizer, epoch, rng)
         with averaged(optimizer):
             val_loss = validate() if isfinite(train_loss) else inf
             if val_loss < min(history.val_loss, default=inf):

@@ -1,6 +1,8 @@
 """From a run's spec to its model, and to and from the one file that holds its result."""
 
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,18 +11,20 @@ import torch
 
 from slidebag.aggregators.base import AGGREGATORS, Aggregator
 from slidebag.errors import SlidebagError
-from slidebag.features.weights import Arrays, load_weights
-from slidebag.files import load_about, load_arrays, save_arrays
+from slidebag.features.weights import Arrays, load_weights, with_tuned
+from slidebag.files import content_hash, load_about, load_arrays, save_arrays
 from slidebag.methods.base import method_of
 from slidebag.methods.vib.gate import Gated
 from slidebag.mil.contract import BagModel, Network
 from slidebag.mil.training import History, learned, restore
 from slidebag.records import digest
-from slidebag.store.specs import Choice, Features, Run
+from slidebag.store.specs import Choice, Features, Precision, Run
 from slidebag.targets.base import TARGETS
 
 if TYPE_CHECKING:
     from slidebag.features.encoder import TileEncoder
+    from slidebag.features.extraction import Feed
+    from slidebag.features.family import Family
 
 
 def build_network(aggregator: Aggregator, features: int, target: Choice) -> Network:
@@ -38,24 +42,57 @@ class Assembler:
 
     device: torch.device
     exported: dict[Path, Path] | None = None
+    mixed: Precision = "mixed"  # what stands in for that precision
+    _weights: dict[str, tuple[Arrays, dict[str, Any]]] = field(default_factory=dict)  # each is loaded once
+    _families: dict[tuple[str, ...], "Family"] = field(default_factory=dict)
 
     def locate(self, path: Path) -> Path:
         return self.exported[path] if self.exported else path
 
-    def encoder_weights(self, features: Features) -> tuple[Arrays, dict[str, Any]]:
+    def weights_hash(self, features: Features) -> str:
+        """Of all the weights that decide these features. It reads the tensors only if they are fine-tuned."""
         assert features.weights
-        tuned = load_arrays(self.locate(features.tuned.path), "model.encoder.network.") if features.tuned else None
-        arrays, about = load_weights(self.locate(features.weights.path), tuned)
-        if features.normalizer:  # its weights decide the features as much
-            about["sha256"] = digest([about["sha256"], load_about(self.locate(features.normalizer.path))["checksum"]])
-        return arrays, about
+        own = load_about(self.locate(features.weights.path))["sha256"]
+        if features.tuned:  # adapters count as they are stored, since merging them rounds differently by machine
+            own = content_hash(self._pretrained(features)[0] | self._tuned(features.tuned))
+        if features.normalizer:
+            return digest([own, load_about(self.locate(features.normalizer.path))["checksum"]])
+        return own
 
     def encoder(self, features: Features) -> "TileEncoder":
         """Not yet optimised, so that blocks can still be unfrozen."""
         from slidebag.features.encoder import TileEncoder  # timm takes seconds to import, and most jobs do without it
 
         assert features.precision
-        return TileEncoder(*self.encoder_weights(features), features.precision)
+        arrays, about = self._pretrained(features)
+        if run := features.tuned:
+            arrays = with_tuned(arrays, self._tuned(run), self.locate(run.path))
+        return TileEncoder(arrays, about, self.mixed if features.precision == "mixed" else features.precision)
+
+    def feeds(self, specs: Iterable[Features]) -> list["Feed"]:
+        """For one pass. Features that differ in nothing but their fine-tuning come from one family."""
+        from slidebag.features.extraction import Feed
+        from slidebag.features.family import Family
+
+        groups = defaultdict(list)
+        for spec in specs:  # int8 is calibrated for each encoder by itself
+            groups[spec.key if spec.precision == "int8" else spec.but(tuned=None).key].append(spec)
+        feeds = []
+        for group in groups.values():
+            if (members := tuple(spec.encoder.key for spec in group)) not in self._families:
+                device = torch.device("cpu") if group[0].precision == "int8" else self.device
+                self._families[members] = Family(list(map(self.encoder, group)), device)
+            feeds.append(Feed(self._families[members], group, list(map(self.weights_hash, group))))
+        return feeds
+
+    def _pretrained(self, features: Features) -> tuple[Arrays, dict[str, Any]]:
+        assert features.weights
+        if features.weights.key not in self._weights:
+            self._weights[features.weights.key] = load_weights(self.locate(features.weights.path))
+        return self._weights[features.weights.key]
+
+    def _tuned(self, run: Run) -> Arrays:
+        return load_arrays(self.locate(run.path), "model.encoder.network.")
 
     def fresh(self, run: Run, width: int) -> BagModel:
         """The untrained model. Runs with one seed start from the same aggregator, which pairs them in comparisons."""
@@ -72,8 +109,12 @@ class Assembler:
 
     def selector(self, run: Run) -> Gated | None:
         """The stage-1 model that chooses a stage-2 run's tiles."""
-        model = self.trained(run.tuning.selector) if run.tuning and run.tuning.selector else None
-        return model if isinstance(model, Gated) else None
+        return self.gated(run.tuning.selector) if run.tuning and run.tuning.selector else None
+
+    def gated(self, stage1: Run) -> Gated:
+        model = self.trained(stage1)
+        assert isinstance(model, Gated)
+        return model
 
 
 def save_run(run: Run, model: BagModel, history: History, embeddings: np.ndarray | None, **about: Any) -> None:

@@ -13,7 +13,7 @@ from slidebag.aggregators.base import Aggregator
 from slidebag.components import Component
 from slidebag.config.schema import check_aggregator_settings
 from slidebag.encoders.base import Encoder
-from slidebag.encoders.timm_models import stored_encoder
+from slidebag.encoders.names import stored_encoder
 from slidebag.errors import SlidebagError
 from slidebag.methods.ibmil.intervention import intervene
 from slidebag.mil.bags import Bag
@@ -117,7 +117,8 @@ def _encoder_rules(encoder: Encoder, arguments: dict[str, Any]) -> Iterator[tupl
         images = encoder.resize(images, size)
 
     def features(module: nn.Module, batch: Tensor) -> Any:
-        return encoder.pool(module.eval()(batch.contiguous(memory_format=torch.channels_last)))
+        batch = batch.contiguous(memory_format=torch.channels_last)
+        return encoder.tokens(module.eval(), batch)[0] if encoder.pooling else encoder.pool(module.eval()(batch))
 
     found = features(network.requires_grad_(False), images)
     yield "give (tiles, features), by itself or through `pool`", isinstance(found, Tensor) and found.shape[:-1] == (2,)

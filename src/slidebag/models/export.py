@@ -35,6 +35,10 @@ def parts(runs: list[Run]) -> list[tuple[str, Path]]:
     for run in runs:
         selector, features = run.tuning and run.tuning.selector, run.features
         wanted = {"encoder": features.weights, "tuned": features.tuned, "gate": selector, "dictionary": run.dictionary}
+        if cascade := features.cascade:
+            cheap = cascade.selector.features
+            before = {"encoder": cheap.weights, "stain": cheap.normalizer, "gate": cascade.selector}
+            found += [(kind, spec.path) for kind, spec in before.items() if spec]
         last = {"stain": features.normalizer, "aggregator": run}
         found += [(kind, spec.path) for kind, spec in (wanted | last).items() if spec]
     return list(dict.fromkeys(found))

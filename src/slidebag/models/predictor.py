@@ -14,20 +14,25 @@ import torch
 from slidebag.devices import chosen_device
 from slidebag.errors import SlidebagError, is_explainable, listing
 from slidebag.evaluation.tile_scores import for_class, importance
-from slidebag.features.importing import checked_features, read_foreign
+from slidebag.features.extraction import EncodedSlide
+from slidebag.features.hdf5 import read_features, read_grid
+from slidebag.features.importing import attributes_of, checked_features, read_foreign
 from slidebag.features.tiles import TileReader
 from slidebag.files import load_about
-from slidebag.methods.vib.selection import read_chosen
+from slidebag.methods.vib.selection import among_all, read_chosen
 from slidebag.mil.bags import Bag
 from slidebag.models.assembly import Assembler
+from slidebag.models.encoders import Encoders
 from slidebag.models.export import INDEX, REMEDY, read_model
 from slidebag.models.recognition import bag_mark, slide_mark
 from slidebag.models.scoring import Scorer, Verdict
-from slidebag.models.slide_encoder import EncodedSlide, encoded
+from slidebag.naming.slide_files import is_feature_file
 from slidebag.plugins import PluginFiles, blaming_plugins, use_plugins
+from slidebag.records import digest
 from slidebag.slides.grid import Grid, lay_tiles, positions
 from slidebag.slides.slide import Slide, open_slide
 from slidebag.store.fingerprints import fingerprint, slide_fingerprint
+from slidebag.store.specs import Features
 from slidebag.targets.base import TARGETS
 
 SlidePath = str | PathLike[str]
@@ -73,19 +78,23 @@ class Model:
             raise SlidebagError(f"{folder / INDEX} does not describe the weights beside it. {REMEDY}") from error
 
     def _assemble(self, files: dict[Path, Path]) -> None:
-        assembler = Assembler(self._device, files)
+        in_fp32 = self._trained_on is None and self._device.type == "cpu"  # as models of format 1 always predicted
+        assembler = Assembler(self._device, files, "fp32" if in_fp32 else "mixed")
         self._locate = assembler.locate
         with torch.random.fork_rng(devices=[]):  # building a model seeds torch, which is not the caller's concern
             self._scorers = [Scorer(assembler, run, self.about.top_k) for run in self.about.runs]
             specs = {run.scored_features.key: run.scored_features for run in self.about.runs if self.tiling}
-            self._encoders = [(spec, assembler.encoder(spec).optimized(self._device)) for spec in specs.values()]
+            self._encoders = Encoders(assembler, specs.values())
+        # Features can stand in for slides only if all runs read the same ones, and nothing else.
+        alone = len(specs) == 1 and not self.about.runs[0].tuning and not self.about.runs[0].features.cascade
+        self._own = next(((spec, assembler.weights_hash(spec)) for spec in specs.values() if alone), None)
         runs = [load_about(files[run.path]) for run in self.about.runs]
         self._width = runs[0]["width"]
         thresholded = self.target.is_thresholded(self.about.decision)
         self.threshold = float(np.mean([run["threshold"] for run in runs])) if thresholded else None
 
     def predict(self, slides: SlidePath | Sequence[SlidePath], mpp: float | None = None) -> SlidePrediction:
-        """Several slides make one bag. A model of imported features takes files of them in place of slides.
+        """Several slides make one bag. Files of the model's own features, imported or encoded, can stand in for them.
 
         `mpp` replaces the µm per pixel that the slides record.
         """
@@ -95,6 +104,8 @@ class Model:
         if not self.tiling:
             arrays = [self._fitting(read_foreign(path), path) for path in paths]
             return self._from_features(listing(paths), Bag.of(arrays), list(map(bag_mark, arrays)))
+        if any(map(is_feature_file, paths)):
+            return self._from_own_files(paths)
         with ExitStack() as stack:
             opened = [stack.enter_context(open_slide(path, mpp)) for path in paths]
             laid = {slide_fingerprint(slide.path): (slide, lay_tiles(slide, self.tiling)) for slide in opened}
@@ -107,13 +118,11 @@ class Model:
 
         `coords` are the array's (N, 2) x and y in tiles, for an aggregator that needs them.
         """
-        run = self.about.runs[0]
-        if run.tuning or run.scored_features.tuned:
-            raise SlidebagError(f"The model {self.name} has fine-tuned encoders, so it needs slides. Call `predict`.")
         if isinstance(features, EncodedSlide):
-            self._require_own_encoder(features)
-            found = self._from_features("The slide", self._bag_of([features]), [slide_mark(features.key)])
-            return replace(found, grids=[features.grid], dropped_tiles=features.dropped_tiles)
+            self._require_recipe("This slide", features.spec.recipe(features.weights))
+            return self._from_encoded("The slide", [features])
+        if self.tiling:
+            self._own_features()
         array = self._fitting(checked_features(features, "The array"), "The array")
         if coords is None and self._scorers[0].model.aggregator.needs_coords:
             raise SlidebagError(f"The model {self.name} needs `coords`: each tile's x and y, in tiles.")
@@ -122,18 +131,44 @@ class Model:
         bag = Bag.of([array], None if coords is None else [positions(coords, 1)])
         return self._from_features("The array", bag, [] if self.tiling else [bag_mark(array)])
 
-    def _require_own_encoder(self, slide: EncodedSlide) -> None:
-        """Weights are compared by their content, wherever they came from."""
-        if not self._encoders:
+    def _own_features(self) -> tuple[Features, str]:
+        """Their spec, and the hash of their weights."""
+        if not self.tiling:
             raise SlidebagError(f"The model {self.name} was trained on imported features. Give it an array of those.")
-        ((spec, encoder),) = self._encoders
-        assert spec.weights and slide.spec.weights
-        theirs = slide.spec.but(weights=slide.spec.weights.but(checkpoint=spec.weights.checkpoint))
-        if theirs.key != spec.key or slide.weights != encoder.about["sha256"]:
+        if not self._own:
             raise SlidebagError(
-                f"These features have another encoder, tiling, stain or precision than the model {self.name}. "
-                "Encode with its settings, or call `predict` on the slide."
+                f"The model {self.name} has fine-tuned encoders, a cascade or several stain normalisers, so it needs "
+                "slides. Give it those."
             )
+        return self._own
+
+    def _require_recipe(self, source: object, recipe: str) -> None:
+        spec, weights = self._own_features()
+        if recipe not in (spec.recipe(weights), digest([spec.key, weights])):  # the second is that of format 1
+            assert spec.weights and spec.tiling
+            raise SlidebagError(
+                f"{source} has another encoder, tiling, stain or precision than the model {self.name}, or was made by "
+                f"another tool. Encode with its settings ({spec.weights.name}, {spec.tiling.size} px at "
+                f"{spec.tiling.mpp:g} µm/px), or give it the slide."
+            )
+
+    def _from_own_files(self, paths: list[Path]) -> SlidePrediction:
+        slides = []
+        for path in paths:
+            about = attributes_of(path)
+            recipe, _, rest = str(about.get("key", "")).partition("-")
+            self._require_recipe(path, about.get("recipe", recipe))
+            grid, key = read_grid(path), about.get("fingerprint", rest).partition("-")[0]
+            assert grid
+            features = checked_features(read_features(path), path)
+            slides.append(EncodedSlide(features, grid, int(about["dropped_tiles"]), *self._own_features(), key))
+        if len({slide.key for slide in slides}) < len(slides):
+            raise SlidebagError(f"Some of {listing(paths)} are one slide. Give each once.")
+        return self._from_encoded(listing(paths), slides)
+
+    def _from_encoded(self, source: str, slides: list[EncodedSlide]) -> SlidePrediction:
+        found = self._from_features(source, self._bag_of(slides), [slide_mark(slide.key) for slide in slides])
+        return _placed(found, slides)
 
     def _fitting(self, features: np.ndarray, source: object) -> np.ndarray:
         if features.shape[1] != self._width:
@@ -152,17 +187,26 @@ class Model:
 
     def _from_slides(self, source: str, laid: dict[str, tuple[Slide, Grid]]) -> SlidePrediction:
         verdicts: dict[Scorer, Verdict] = {}
-        for spec, encoder in self._encoders:
-            slides = [encoded(slide, grid, spec, encoder, key, self._locate) for key, (slide, grid) in laid.items()]
-            readers = [
-                TileReader(laid[each.key][0], each.grid, spec, self._device, each.key, self._locate) for each in slides
-            ]
-            bag, read = self._bag_of(slides).to(self._device), partial(read_chosen, readers)
-            scorers = [scorer for scorer in self._scorers if scorer.run.scored_features.key == spec.key]
-            verdicts |= {scorer: scorer("+".join(laid), bag, read) for scorer in scorers}
-        found = self._combine(source, [verdicts[scorer] for scorer in self._scorers], list(map(slide_mark, laid)))
-        grids, dropped = [slide.grid for slide in slides], sum(slide.dropped_tiles for slide in slides)
-        return replace(found, grids=grids, dropped_tiles=dropped)
+        whole: list[EncodedSlide] = []
+        for found in zip(
+            *(self._encoders.encode(slide, grid, key) for key, (slide, grid) in laid.items()), strict=True
+        ):
+            slides, spec = list(found), found[0].spec
+            whole = whole or slides  # a cascade's cheap features come first
+            bag, read = self._bag_of(slides).to(self._device), partial(self._pixels, laid, slides)
+            for scorer in (each for each in self._scorers if each.run.scored_features.key == spec.key):
+                verdicts[scorer] = verdict = scorer("+".join(laid), bag, read)
+                if spec.cascade:
+                    grids = ([slide.grid for slide in each] for each in (slides, whole))
+                    verdicts[scorer] = replace(verdict, tiles=among_all(verdict.tiles, *grids))
+        ordered = [verdicts[scorer] for scorer in self._scorers]
+        return _placed(self._combine(source, ordered, list(map(slide_mark, laid))), whole)
+
+    def _pixels(self, laid: dict[str, tuple[Slide, Grid]], slides: list[EncodedSlide], rows: np.ndarray) -> np.ndarray:
+        readers = [
+            TileReader(laid[each.key][0], each.grid, each.spec, self._device, each.key, self._locate) for each in slides
+        ]
+        return read_chosen(readers, rows)
 
     def _combine(self, source: str, verdicts: list[Verdict], marks: list[str]) -> SlidePrediction:
         by_run = np.stack([verdict.probabilities for verdict in verdicts])
@@ -187,6 +231,11 @@ class Model:
             grids=[],
             training_slide=not self._trained_on.isdisjoint(marks) if marks and self._trained_on is not None else None,
         )
+
+
+def _placed(found: SlidePrediction, slides: list[EncodedSlide]) -> SlidePrediction:
+    dropped = sum(slide.dropped_tiles for slide in slides)
+    return replace(found, grids=[slide.grid for slide in slides], dropped_tiles=dropped)
 
 
 def load_model(

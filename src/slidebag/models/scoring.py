@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from slidebag.devices import exact_float32
 from slidebag.methods.vib.gate import Gated
 from slidebag.methods.vib.selection import choose_tiles
 from slidebag.mil.bags import Bag
@@ -30,6 +31,7 @@ class Scorer:
         self.selector = self.model if isinstance(self.model, Gated) else assembler.selector(run)
 
     @torch.no_grad()
+    @exact_float32()
     def __call__(self, name: str, bag: Bag, read: Callable[[np.ndarray], np.ndarray]) -> Verdict:
         """`bag` holds features, and `read` gives the pixels of chosen tiles, which only stage 2 needs."""
         tiles, count = {}, len(bag.tiles)

@@ -1,50 +1,28 @@
 """An encoder with its tiling, outside any workflow: for `slidebag encode`, and for Python."""
 
-from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 
 from slidebag.config.experiments import CHECKPOINT_SETTINGS, Experiment
 from slidebag.config.schema import Settings
 from slidebag.devices import chosen_device
+from slidebag.encoders.names import encoder_named
 from slidebag.errors import SlidebagError, raise_all, unknown
 from slidebag.features.encoder import TileEncoder
-from slidebag.features.extraction import encode_batches
-from slidebag.features.tiles import Locate, TileReader
+from slidebag.features.extraction import EncodedSlide, Feed, Pass
+from slidebag.features.family import Family
 from slidebag.features.weights import fetch_weights
 from slidebag.models.contracts import check_encoder_of
 from slidebag.plugins import PluginFiles, blaming_plugins, use_plugins
 from slidebag.records import validated
-from slidebag.slides.grid import Grid, lay_tiles
-from slidebag.slides.slide import Slide, open_slide
+from slidebag.slides.grid import lay_tiles
+from slidebag.slides.slide import open_slide
 from slidebag.store.fingerprints import fingerprint, slide_fingerprint
-from slidebag.store.specs import Features, Tiling
+from slidebag.store.specs import Tiling
 from slidebag.transforms.base import LearnedStain
-
-
-@dataclass(frozen=True)
-class EncodedSlide:
-    features: np.ndarray  # (N, D)
-    grid: Grid  # those tiles' `coords` and level-0 `footprint`
-    dropped_tiles: int
-    spec: Features
-    weights: str  # their hash
-    key: str  # the slide's fingerprint
-
-
-def encoded(
-    slide: Slide, laid: Grid, spec: Features, encoder: TileEncoder, key: str, locate: Locate = Path
-) -> EncodedSlide:
-    reader = TileReader(slide, laid, spec, encoder.device, key, locate)
-    indices, rows = zip(*encode_batches(reader, encoder), strict=True)
-    grid = replace(laid, coords=laid.coords[np.concatenate(indices)])
-    dropped = len(laid.coords) - len(grid.coords)
-    return EncodedSlide(np.concatenate(rows), grid, dropped, spec, encoder.about["sha256"], key)
 
 
 class SlideEncoder:
@@ -59,22 +37,24 @@ class SlideEncoder:
                 f"The stain normaliser '{experiment['stain']}' must first learn from a cohort's training slides. "
                 "Set it in a config's experiment, whose exported model then brings it along."
             )
-        self.tiling = validated(Tiling, tiles, "options")
-        self.spec = experiment.features(self.tiling, partial(fingerprint, whole=True))
-        assert self.spec.weights and self.spec.precision
+        own_size = encoder_named(experiment["encoder"]).tile_size
+        self.tiling = validated(Tiling, ({"size": own_size} if own_size else {}) | tiles, "options")
+        self.spec = spec = experiment.features(self.tiling, partial(fingerprint, whole=True))
+        assert spec.weights and spec.precision
         with blaming_plugins(), torch.random.fork_rng(devices=[]):
-            check_encoder_of(self.spec.weights)
-            self.network = TileEncoder(*fetch_weights(self.spec.weights, experiment["weights"]), self.spec.precision)
+            check_encoder_of(spec.weights)
+            self.network = TileEncoder(*fetch_weights(spec.weights, experiment["weights"]), spec.precision)
 
     def to(self, device: torch.device) -> Self:
         """int8 features are computed on the CPU."""
-        self.network.optimized(torch.device("cpu") if self.spec.precision == "int8" else device)
+        family = Family([self.network], torch.device("cpu") if self.spec.precision == "int8" else device)
+        self.feed = Feed(family, [self.spec], [self.network.about["sha256"]])
         return self
 
     def encode(self, path: str | PathLike[str], mpp: float | None = None) -> EncodedSlide:
         """`mpp` replaces the µm per pixel that the slide records."""
         with open_slide(path, mpp) as slide:
-            return encoded(slide, lay_tiles(slide, self.tiling), self.spec, self.network, slide_fingerprint(slide.path))
+            return Pass(slide, lay_tiles(slide, self.tiling), [self.feed], slide_fingerprint(slide.path)).in_memory()[0]
 
 
 def load_encoder(
@@ -84,5 +64,5 @@ def load_encoder(
     plugins: PluginFiles = (),
     **settings: Any,
 ) -> SlideEncoder:
-    """`tiles` and the settings (`weights`, `encoder_args`, `normalization`, `precision`, `stain`) are the config's."""
+    """`tiles` and the settings are the config's. The tiles' size defaults to the encoder's own."""
     return SlideEncoder(settings | {"encoder": encoder}, tiles or {}, plugins).to(chosen_device(device))

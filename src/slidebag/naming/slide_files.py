@@ -97,3 +97,7 @@ def files_by_stem(folder: Path, suffixes: tuple[str, ...]) -> dict[str, list[Pat
             add(files, {part.name for part in series}, path)
             add(aliases, {folder_name(path), shared_name(series), header.series}, path)
     return {**aliases, **files}
+
+
+def is_feature_file(path: Path) -> bool:
+    return path.name.lower().endswith(FEATURE_SUFFIXES)

@@ -57,9 +57,9 @@ def worst_mistakes(result: CellResult) -> list[Mistake]:
             wrong[number] += int(decided != result.labels[number])
     worst = sorted((number for number in right if wrong[number]), key=lambda number: np.mean(right[number]))[:WORST]
     tiles: dict[int, list] = defaultdict(list)
-    for run in result.runs if result.cell.tiling and worst else []:
+    for run in result.runs if result.cell.placed and worst else []:
         for number, each in result.tiles(run).items():
-            if number in worst:
+            if number in worst and each:
                 tiles[number].append(each)
     return [
         Mistake(
@@ -77,6 +77,6 @@ def worst_mistakes(result: CellResult) -> list[Mistake]:
 def _pictures(key: str, runs: list[dict[str, np.ndarray]]) -> list[Image.Image]:
     if not runs:
         return []
-    with open_slide(location(key).path) as slide:
+    with open_slide(location(key).pixels) as slide:
         plain = Image.fromarray(read_overview(slide, max(slide.dimensions) / PICTURE_SIDE).pixels)
         return [plain, heatmap(slide, runs[0]["coords"], int(runs[0]["footprint"]), importance(runs), PICTURE_SIDE)]

@@ -10,10 +10,10 @@ from PIL import Image
 from slidebag.slides.grid import Grid
 from slidebag.slides.overview import read_overview
 from slidebag.slides.slide import Slide
-from slidebag.store.specs import Tiling
 
 COLOURMAP = colormaps["viridis"]
 OPACITY = 0.6
+TOLERANCE = 0.01  # a tile keeps its footprint
 TOP_TILES, TOP_COLUMNS = 8, 4
 
 
@@ -32,14 +32,16 @@ def heatmap(slide: Slide, coords: np.ndarray, footprint: int, scores: np.ndarray
     return Image.fromarray(pixels)
 
 
-def top_tiles(slide: Slide, tiling: Tiling, coords: np.ndarray, scores: np.ndarray) -> Image.Image:
+def top_tiles(slide: Slide, grid: Grid, scores: np.ndarray) -> Image.Image:
     """The highest-scoring tiles, row by row."""
-    best = coords[np.argsort(-scores, kind="stable")[:TOP_TILES]]
-    step = tiling.size + 4
+    best = grid.coords[np.argsort(-scores, kind="stable")[:TOP_TILES]]
+    step = grid.size + 4
     sheet = Image.new(
         "RGB", (min(len(best), TOP_COLUMNS) * step - 4, ceil(len(best) / TOP_COLUMNS) * step - 4), "white"
     )
-    for number, tile in enumerate(slide.read_tiles(best, tiling.mpp, tiling.size, tiling.tolerance)):
+    for number, tile in enumerate(
+        slide.read_all(best, slide.scale_by(grid.footprint / grid.size, grid.size, TOLERANCE))
+    ):
         sheet.paste(Image.fromarray(tile), (number % TOP_COLUMNS * step, number // TOP_COLUMNS * step))
     return sheet
 

@@ -1,7 +1,5 @@
 """Figures that draw on a slide: the tiles that the gate chose, and where IBMIL moves attention."""
 
-from pathlib import Path
-
 import numpy as np
 import shapely
 from matplotlib.axes import Axes
@@ -57,13 +55,20 @@ def attention_shift(table: TableTask) -> Figure:
     by_size = sorted(areas, key=areas.__getitem__)
     number = by_size[len(by_size) // 2] if areas else int(run.slides[result.labels[run.slides].argmax()])
     tiles, before = result.tiles(run)[number], baseline.tiles(same)[number]
+    if not tiles:
+        return nothing_to_show("Its feature files have no coordinates.")
     figure, axes = panels(2, 4, 4)
     _show_slide(axes, result.truth[number], tiles, outlines)
-    _mark(axes[1], tiles, softmax(tiles["attention"]) > softmax(before["attention"]), "more attention with IBMIL")
+    _mark(axes[1], tiles, _weights(tiles) > _weights(before), "more attention with IBMIL")
     axes[0].set_title(result.truth[number].id)
     axes[1].set_title("IBMIL's attention minus the baseline's")
     _legend(axes[1])
     return figure
+
+
+def _weights(tiles: Tiles) -> np.ndarray:
+    """None goes to the tiles that a cascade passed over."""
+    return softmax(np.nan_to_num(tiles["attention"], nan=-np.inf))
 
 
 def _lesion_areas(result: CellResult, outlines: Outlines) -> dict[int, float]:
@@ -72,14 +77,14 @@ def _lesion_areas(result: CellResult, outlines: Outlines) -> dict[int, float]:
         number: outlines.shape(result.truth[number], tiles).area / float(tiles["footprint"]) ** 2
         for run in result.runs[:1]
         for number, tiles in result.tiles(run).items()
-        if result.truth[number].annotation
+        if tiles and result.truth[number].annotation
     }
     return {number: area for number, area in areas.items() if area > 0}
 
 
 def _show_slide(axes: list[Axes], truth: Truth, tiles: Tiles, outlines: Outlines) -> None:
     """In level-0 coordinates, cropped to the tiles."""
-    with open_slide(Path(location(truth.key).path)) as slide:
+    with open_slide(location(truth.key).pixels) as slide:
         overview = read_overview(slide, max(slide.dimensions) / PICTURE_SIDE)
     height, width = np.array(overview.pixels.shape[:2]) * overview.downsample
     (left, top), (right, bottom) = tiles["coords"].min(0), tiles["coords"].max(0) + tiles["footprint"]

@@ -1,19 +1,21 @@
 import logging
 import shutil
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
-
-import torch
 
 from slidebag.concurrency import Allocation
 from slidebag.devices import lease
-from slidebag.features.encoder import TileEncoder
-from slidebag.features.extraction import extract
-from slidebag.features.hdf5 import has_tiles
-from slidebag.features.tiles import TileReader
+from slidebag.errors import listing
+from slidebag.features.extraction import Pass
+from slidebag.features.hdf5 import has_tiles, read_features, read_grid
 from slidebag.files import atomic
+from slidebag.methods.vib.gate import Gated
+from slidebag.methods.vib.selection import cascade_grid
 from slidebag.models.assembly import Assembler
 from slidebag.naming.slide_files import series_of
 from slidebag.progress import Advance
+from slidebag.slides.grid import Grid
 from slidebag.steps.lineage import description, diverged
 from slidebag.steps.shards import for_each_slide
 from slidebag.steps.tile import open_located, stored_tiles, tiles_of
@@ -27,37 +29,50 @@ log = logging.getLogger(__name__)
 
 
 def encode(task: FeatureTask, allocation: Allocation) -> None:
-    spec = task.features
-    if spec.tuned and diverged(spec.tuned.path):
+    """One reading of each slide serves all the task's features."""
+    specs = [spec for spec in task.specs if not diverged(*(run.path for run in spec.runs))]
+    if not specs:
         return
-    arrays, about = Assembler(torch.device("cpu")).encoder_weights(spec)
-    for key in read_manifest(task.slides):
-        _adopt_series(key, spec)
-    pending = [key for key in read_manifest(task.slides) if not _is_encoded(key, spec, about["sha256"])]
-    if not pending:
-        return
-    assert spec.precision
-    encoder = TileEncoder(arrays, about, spec.precision)
-    del arrays
     with lease(allocation.threads, allocation.gpu) as device:
-        encoder.optimized(device)
+        assembler, first = Assembler(device), specs[0]
+        gate = assembler.gated(first.cascade.selector) if first.cascade else None
+        hashes = {spec.key: assembler.weights_hash(spec) for spec in specs}
+        due = {}
+        for key in read_manifest(task.slides):
+            for spec in specs:
+                _adopt_series(key, spec)
+            grid = cache(partial(_known_tiles, key, first, gate))
+            if lacking := [spec for spec in specs if not _is_encoded(spec.path(key), hashes[spec.key], grid)]:
+                due[key] = {spec.key: spec.path(key) for spec in lacking}
+        feeds = assembler.feeds(spec for spec in specs if any(spec.key in targets for targets in due.values()))
 
         def work(key: str, advance: Advance) -> None:
-            assert spec.tiling
+            assert first.tiling
+            wanted = [feed for feed in feeds if any(spec.key in due[key] for spec in feed.specs)]
             with open_located(key) as slide:
-                reader = TileReader(slide, tiles_of(key, slide, spec.tiling), spec, device, key)
-                dropped = extract(reader, encoder, spec.path(key), key, advance)
-            log.info("%s: encoded, with %d undecodable tiles dropped", slide.path, dropped)
+                grid = _known_tiles(key, first, gate) or tiles_of(key, slide, first.tiling)
+                dropped = Pass(slide, grid, wanted, key).to_files(due[key], key, advance)
+            log.info("%s: encoded %d ways, with %d undecodable tiles dropped", slide.path, len(due[key]), dropped)
 
-        for_each_slide(pending, f"Encoding with {encoder.about['name']}", work)
+        names = listing(dict.fromkeys(spec.weights.name for spec in specs if spec.weights))
+        for_each_slide(list(due), f"Encoding with {names}", work)
 
 
-def _is_encoded(key: str, spec: Features, weights: str) -> bool:
-    """With these very weights, and on the tiles that the slide has today."""
+def _known_tiles(key: str, spec: Features, gate: Gated | None) -> Grid | None:
+    """Those that the slide has today, if they have been laid; or, in a cascade, the chosen ones."""
     assert spec.tiling
-    about = description(spec.path(key))
-    grid = stored_tiles(key, spec.tiling) if about and about["weights_sha256"] == weights else None
-    return grid is not None and has_tiles(spec.path(key), grid)
+    if not (gate and spec.cascade and spec.screened):
+        return stored_tiles(key, spec.tiling)
+    grid = read_grid(path := spec.screened.path(key))
+    assert grid
+    return cascade_grid(gate, read_features(path), grid, spec.cascade.top_k)
+
+
+def _is_encoded(path: Path, weights: str, tiles: Callable[[], Grid | None]) -> bool:
+    """With these very weights, and on these tiles."""
+    about = description(path)
+    grid = tiles() if about and about["weights_sha256"] == weights else None
+    return grid is not None and has_tiles(path, grid)
 
 
 def _adopt_series(key: str, spec: Features) -> None:

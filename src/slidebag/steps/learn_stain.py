@@ -28,7 +28,11 @@ def learn_stain(task: StainTask, allocation: Allocation) -> None:
         return
     scratch = spec.path.with_suffix(".partial")
     with lease(allocation.threads, allocation.gpu) as device:
-        critic = TileEncoder(*load_weights(spec.critic.path)).optimized(device).train() if spec.critic else None
+        critic = (
+            TileEncoder(*load_weights(spec.critic.path)).optimized(device, gradients=True).train()
+            if spec.critic
+            else None
+        )
         state = stain.learn(_sample(spec), critic, device, scratch / "progress.pt").state_dict()
     save_arrays(spec.path, {f"model.{name}": value.cpu().numpy() for name, value in state.items()}, {})
     shutil.rmtree(scratch)

@@ -8,17 +8,20 @@ from slidebag.concurrency import Allocation
 from slidebag.devices import lease, spare_bytes
 from slidebag.errors import SlidebagError, listing, raise_all
 from slidebag.features import hdf5
+from slidebag.features.placing import foreign_grid
 from slidebag.features.twins import twins
 from slidebag.files import load_about, save_arrays
+from slidebag.methods.vib.selection import among_all
 from slidebag.mil.bags import Bags
 from slidebag.models.assembly import Assembler
 from slidebag.models.scoring import Scorer
+from slidebag.slides.slide import open_slide
 from slidebag.steps.lineage import current, lineage
 from slidebag.steps.pixels import read_pixels, tile_offset
 from slidebag.steps.runs import read_bag
-from slidebag.store.locations import location
+from slidebag.store.locations import location, verified_path
 from slidebag.store.manifests import read_manifest, slides_of, slides_seen
-from slidebag.store.specs import Features, Prediction
+from slidebag.store.specs import Prediction
 from slidebag.store.tasks import PredictTask
 
 
@@ -27,6 +30,7 @@ def predict(task: PredictTask, allocation: Allocation) -> None:
     pending = [spec for spec in task.predictions if not current(spec.path, _parents(spec))]
     raise_all(_leaks(pending))
     with lease(allocation.threads, allocation.gpu) as device:
+        assembler = Assembler(device)
         for _, specs in groupby(pending, key=lambda spec: spec.features.key):
             bags = None
             for spec in specs:
@@ -38,7 +42,7 @@ def predict(task: PredictTask, allocation: Allocation) -> None:
                     partial(read_bag, width=about["width"]), device, spare_bytes(device, allocation.memory_mb)
                 )
                 slides = read_manifest(spec.slides)
-                arrays = _score(spec, slides, bags, Assembler(device))
+                arrays = _score(spec, slides, bags, assembler)
                 save_arrays(spec.path, arrays, {"diverged": False, "slides": slides, "parents": _parents(spec)})
 
 
@@ -79,17 +83,24 @@ def _score(spec: Prediction, names: list[str], bags: Bags, assembler: Assembler)
             slides = listing(location(key).path for key in slides_of(name))
             raise SlidebagError(f"{slides} overflows the model {spec.run.path.name}. Check its features' scale.")
         probabilities.append(verdict.probabilities)
-        by_slide += _placed(verdict.tiles, name, features)
+        by_slide += _placed(verdict.tiles, name, spec)
     arrays = {f"tiles.{number}.{kind}": values for number, each in enumerate(by_slide) for kind, values in each.items()}
     return arrays | {"slides.probabilities": np.stack(probabilities)}
 
 
-def _placed(scores: dict[str, np.ndarray], bag: str, features: Features) -> Iterator[dict[str, np.ndarray]]:
-    """Each slide's share of a bag's tile scores, with where those tiles lie."""
-    start = 0
-    for key in slides_of(bag):
-        if features.tiling and (grid := hdf5.read_grid(features.path(key))):
-            offset = tile_offset(key, features)
-            places = {"coords": grid.coords.astype(np.int32), "footprint": np.array(grid.footprint), "offset": offset}
-            yield {kind: values[..., start : start + len(grid.coords)] for kind, values in scores.items()} | places
-            start += len(grid.coords)
+def _placed(scores: dict[str, np.ndarray], bag: str, spec: Prediction) -> Iterator[dict[str, np.ndarray]]:
+    """Each slide's share of a bag's tile scores, with where those tiles lie. It is empty if that is not known."""
+    start, features = 0, spec.features
+    for key in slides_of(bag) if features.tiling or spec.placed else []:
+        end = start + hdf5.read_shape(features.path(key))[0]
+        own, start = {kind: values[..., start:end] for kind, values in scores.items()}, end
+        if features.tiling:
+            grid, offset = hdf5.read_grid(features.path(key)), tile_offset(key, features)
+        else:
+            with open_slide(location(key).pixels, location(key).mpp) as slide:
+                grid, offset = foreign_grid(verified_path(key), slide), np.array(slide.offset)
+        if grid and features.screened and (whole := hdf5.read_grid(features.screened.path(key))):
+            own, grid = among_all(own, [grid], [whole]), whole
+        if grid:
+            own |= {"coords": grid.coords.astype(np.int32), "footprint": np.array(grid.footprint), "offset": offset}
+        yield own if grid else {}

@@ -15,6 +15,11 @@ class Location(Strict):
     mpp: float | None = None
     tissue: str | None = None
     synthetic: bool = False  # such a slide is known by its recipe
+    slide: str | None = None  # behind imported features
+
+    @property
+    def pixels(self) -> str:
+        return self.slide or self.path
 
 
 def verified_path(key: str) -> Path:

@@ -15,6 +15,7 @@ from slidebag.store.manifests import slides_of
 from slidebag.store.paths import MASKS, STORE
 
 Precision = Literal["mixed", "fp32", "int8"]
+Pooling = Literal["class", "class_mean"]  # the class token; or that, joined to the mean of the patch tokens
 Optimizer = Literal["adam", "adamw", "lookahead_radam"]
 Schedule = Literal["constant", "cosine", "halfway", "steps"]
 
@@ -109,6 +110,8 @@ class Weights(Spec):
     checkpoint: str | None = None
     arguments: dict[str, bool | int | float | str] | None = None
     normalization: tuple[tuple[float, float, float], tuple[float, float, float]] | None = None
+    pooling: Pooling | None = None
+    input_size: int | None = None
 
     @property
     def path(self) -> Path:
@@ -134,6 +137,13 @@ class Normalizer(Spec):
         return STORE / "stains" / f"{self.stain}-{self.key}.safetensors"
 
 
+class Cascade(Spec):
+    """Only the `top_k` tiles of each slide that a stage-1 run chooses, on an encoder of its own."""
+
+    selector: "Run"
+    top_k: int
+
+
 class Features(Spec):
     """One feature file per slide. Without `weights`, the files come from another tool."""
 
@@ -145,12 +155,33 @@ class Features(Spec):
     stain: Choice | None = None
     normalizer: Normalizer | None = None  # if that stain is learned
     augment: Choice | None = None
+    cascade: Cascade | None = None
+
+    @cached_property
+    def encoder(self) -> "Features":
+        """The part that decides the network."""
+        return Features(weights=self.weights, tuned=self.tuned, precision=self.precision)
+
+    @cached_property
+    def screened(self) -> "Features | None":
+        """In a cascade, the features by which its tiles are chosen."""
+        return self.cascade.selector.features.but(corruption=self.corruption) if self.cascade else None
+
+    @property
+    def runs(self) -> list["Run"]:
+        """Those that it is made with."""
+        return [run for run in (self.tuned, self.cascade and self.cascade.selector) if run]
+
+    def recipe(self, weights: str) -> str:
+        """What features that are interchangeable share. `weights` is their hash, wherever they came from."""
+        assert self.weights
+        return digest([self.but(weights=self.weights.but(checkpoint=None)).key, weights])
 
     @cached_property
     def folder(self) -> Path:
         name = self.weights.name if self.weights else "imported"
         traits = self.tuned and "tuned", self.corruption and "corrupted", self.stain, self.augment
-        return STORE / "features" / f"{slug(name, *traits)}-{self.key}"
+        return STORE / "features" / f"{slug(name, *traits, self.cascade and 'cascade')}-{self.key}"
 
     def path(self, slide: str) -> Path:
         return self.folder / f"{slide}.h5"
@@ -196,6 +227,7 @@ class Tuning(Spec):
     backbone_lr: float
     trainable_blocks: int
     augment: Choice | None = None  # in place of the paper's
+    lora_rank: int | None = None
 
 
 class TileTuning(Spec):
@@ -208,6 +240,7 @@ class TileTuning(Spec):
     augment: Choice
     negative: int | None = None  # the class whose slides show none of the others
     outlines: str | None = None  # the manifest of each training slide's outline and label, if those label the tiles
+    lora_rank: int | None = None
 
 
 class Dictionary(Spec):
@@ -275,7 +308,7 @@ class Run(Spec):
     @property
     def parents(self) -> list["Run"]:
         """The runs that this one builds on. If one of them diverged, so has this."""
-        runs = self.features.tuned, self.guide, self.dictionary and self.dictionary.run
+        runs = *self.features.runs, self.guide, self.dictionary and self.dictionary.run
         return [run for run in runs if run]
 
     @property
@@ -293,6 +326,7 @@ class Prediction(Spec):
     slides: str
     corruption: Corruption | None = None
     top_k: int | None = None
+    placed: bool | None = None  # whether imported features have slides, on which their tile scores are then kept
 
     @cached_property
     def features(self) -> Features:

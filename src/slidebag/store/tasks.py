@@ -48,9 +48,14 @@ class FeatureTask(Task):
 
     features: Features
     slides: str
+    alongside: tuple[Features, ...] | None = None  # made in the same pass
+
+    @property
+    def specs(self) -> list[Features]:
+        return [self.features, *(self.alongside or ())]
 
     def products(self) -> list[Path]:
-        return [self.features.path(slide) for slide in read_manifest(self.slides)]
+        return [spec.path(slide) for slide in read_manifest(self.slides) for spec in self.specs]
 
 
 class TrainTask(Task):

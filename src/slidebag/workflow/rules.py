@@ -43,7 +43,7 @@ class Planner:
             config = reduce(merge, [*map(read_yaml, files), dict(overrides)])
             where = ", ".join(map(str, files)) or "config"
             self.plan = Plan(load_config(config or {"include": "config"}, where))
-            self.plan.expand()  # an output whose data is missing is an error only once it is asked for
+            self.plan.complete()  # an output whose data is missing is an error only once it is asked for
             if submitting:
                 self.plan.hand_over()
 
@@ -77,7 +77,7 @@ class Planner:
 
         def gpu(wildcards: Any) -> int:
             job = self._job(step, wildcards)
-            return int(resources.can_use_gpu(job.step, job.task) and self._has_gpu())
+            return int(resources.wants_gpu(job.step, job.task, job.load) and self._has_gpu())
 
         def mem_mb(wildcards: Any, attempt: int) -> int:
             job = self._job(step, wildcards)
@@ -85,7 +85,7 @@ class Planner:
 
         def runtime(wildcards: Any, attempt: int) -> int:
             job = self._job(step, wildcards)
-            return attempt * resources.minutes(job.step, job.load, bool(gpu(wildcards)))
+            return resources.minutes(job.step, job.load, bool(gpu(wildcards)), attempt)
 
         return {"gpu": gpu, "mem_mb": mem_mb, "runtime": runtime}
 

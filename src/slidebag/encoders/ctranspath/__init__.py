@@ -13,6 +13,7 @@ class CTransPath(TimmEncoder):
     name = "ctranspath"
     timm_name = "swin_tiny_patch4_window7_224"
     hub = "1aurent/swin_tiny_patch4_window7_224.CTransPath"
+    parameters, licence = 28, "GPL-3.0, non-commercial"
 
     def build(self, arguments: dict[str, Any]) -> "nn.Module":
         from slidebag.encoders.ctranspath.stem import ConvStem

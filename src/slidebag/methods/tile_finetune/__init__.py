@@ -41,7 +41,7 @@ class TileFinetune(EncoderTuning):
             negative=negative,
             outlines=fold.outlines(negative) if self.tile_labels == "outlines" else None,
             augment=AUGMENTATIONS[self.tile_augment]().choice,
-            **self.model_dump(include={"top_k", "backbone_lr", "trainable_blocks"}),
+            **self.model_dump(include={"top_k", "backbone_lr", "trainable_blocks", "lora_rank"}),
         )
         return {"tile_tuning": tuning, "augment": None}
 

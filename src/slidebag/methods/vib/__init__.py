@@ -3,7 +3,7 @@
 from math import ceil
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from slidebag.methods.base import Method, Parts, TrainingSet
 from slidebag.records import Share
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 AugmentationName = Annotated[str, AfterValidator(AUGMENTATIONS.known)]
 PAPERS_AUGMENTATION = RotateCrop.name
+ADAPTER_RATE = 10  # times the default `backbone_lr`
 
 
 class Stage1(Method):
@@ -57,6 +58,15 @@ class EncoderTuning(Method):
     }
     reads_pixels = True
 
+    lora_rank: PositiveInt | None = None  # None trains all of the trainable blocks' parameters
+
+    @model_validator(mode="before")
+    @classmethod
+    def _faster_for_adapters(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """They start at zero, and move a weight only through a product."""
+        rate = {"backbone_lr": ADAPTER_RATE * cls.model_fields["backbone_lr"].default}
+        return rate | data if data.get("lora_rank") else data
+
     @classmethod
     def inherit(cls, earlier: list[dict[str, Any]]) -> dict[str, Any]:
         return {name: value for name, value in earlier[-1].items() if name not in cls.training}
@@ -81,7 +91,7 @@ class EndToEndTuning(EncoderTuning):
     def tuned_on(self, selector: Run | None) -> dict[str, Any]:
         """It has an augmentation of its own."""
         augment = AUGMENTATIONS[self.tile_augment]().choice
-        options = self.model_dump(include={"top_k", "backbone_lr", "trainable_blocks"})
+        options = self.model_dump(include={"top_k", "backbone_lr", "trainable_blocks", "lora_rank"})
         tuning = Tuning(selector=selector, augment=None if augment.key == PAPERS_AUGMENTATION else augment, **options)
         return {"tuning": tuning, "augment": None}
 

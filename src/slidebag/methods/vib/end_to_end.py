@@ -98,6 +98,6 @@ class EndToEnd(BagModel):
 def tuning_model(
     run: Run, tuning: Tuning | TileTuning, aggregator: Network, parts: Parts, gate: nn.Module | None = None
 ) -> EndToEnd:
-    encoder = parts.encoder(run.features).unfreeze(tuning.trainable_blocks).optimized(parts.device)
+    encoder = parts.encoder(run.features).unfreeze(tuning.trainable_blocks, tuning.lora_rank).optimized(parts.device)
     augment = AUGMENTATIONS.chosen(tuning.augment).apply if tuning.augment else vib_augment
     return EndToEnd(encoder, aggregator, tuning.backbone_lr, activation_budget(parts.device), augment, gate)

@@ -1,7 +1,8 @@
-"""Choosing stage 2's tiles and reading them. The choice uses no label."""
+"""Choosing the tiles of stage 2 or of a cascade, and reading them. The choice uses no label."""
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from slidebag.errors import SlidebagError
 from slidebag.methods.vib.gate import Gated
+from slidebag.slides.grid import Grid
 
 if TYPE_CHECKING:
     from slidebag.features.tiles import TileReader
@@ -39,3 +41,21 @@ def _read(reader: "TileReader", chosen: np.ndarray) -> np.ndarray:
     if found < len(chosen):
         raise SlidebagError(f"{reader.slide.path} has tiles that decoded before but do not now. Copy the slide again.")
     return tiles
+
+
+def cascade_grid(selector: Gated, screened: np.ndarray, grid: Grid, count: int) -> Grid:
+    """The tiles that go on to the large encoder, from the cheap one's features of this grid."""
+    rows = selector.select(torch.from_numpy(screened).to(next(selector.parameters()).device), count)
+    return replace(grid, coords=grid.coords[rows.cpu().numpy()])
+
+
+def among_all(scores: dict[str, np.ndarray], own: Sequence[Grid], whole: Sequence[Grid]) -> dict[str, np.ndarray]:
+    """A cascade's tile scores on the `whole` grid of each slide. The tiles that it never saw have NaN."""
+    places = [(number, *xy) for number, grid in enumerate(whole) for xy in grid.coords.tolist()]
+    row_of = {place: row for row, place in enumerate(places)}
+    rows = [row_of[number, *xy] for number, grid in enumerate(own) for xy in grid.coords.tolist()]
+    spread = {}
+    for kind, values in ({"selected": np.ones(len(rows), bool)} | scores).items():
+        spread[kind] = np.full((*values.shape[:-1], len(places)), kind != "selected" and np.nan, values.dtype)
+        spread[kind][..., rows] = values
+    return spread
