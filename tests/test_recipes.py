@@ -88,9 +88,9 @@ def assert_follows(encoder, tokens_of, skipped, resizing, normalization, with_me
     assert encoder.tiling.size == tile
     for side in (224, 256, 300):
         image = torch.from_numpy(noisy_tile(side)).permute(2, 0, 1)[None]
-        tokens = tokens_of(T.Compose([*resizing, T.Normalize(*normalization)])(image / 255))
+        tokens = tokens_of(T.Normalize(*normalization)(T.Compose(resizing)(image / 255).clamp(0, 1)))
         expected = torch.cat([tokens[:, 0], tokens[:, skipped:].mean(1)], 1) if with_mean else tokens[:, 0]
-        torch.testing.assert_close(encoder.network(image), expected, atol=2e-4, rtol=1e-3)
+        torch.testing.assert_close(encoder.network(image.float()), expected, atol=2e-4, rtol=1e-3)
 
 
 def test_every_recipe_is_restated_here():

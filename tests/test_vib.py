@@ -116,7 +116,7 @@ def test_the_papers_encoder_trains_only_its_third_stage():
 
 
 def test_only_training_is_in_bfloat16_and_only_on_a_processor_that_has_it(encoder, monkeypatch):
-    exact, images = encoder(), TILES.permute(0, 3, 1, 2)
+    exact, images = encoder().optimized(torch.device("cpu")), TILES.permute(0, 3, 1, 2)
     mixed = encoder()
     mixed.precision = "mixed"
     monkeypatch.setattr("slidebag.features.encoder.has_bfloat16", lambda _: True)

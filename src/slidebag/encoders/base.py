@@ -47,7 +47,7 @@ class Encoder(Component):
         return {key.removeprefix("module."): value for key, value in checkpoint.items()}
 
     def resize(self, images: "Tensor", size: int) -> "Tensor":
-        """Normalised (B, 3, H, W) images, at the network's input size."""
+        """(B, 3, H, W) images at the network's input size. An override gets them normalised."""
         return resized(images, size, self.interpolation, self.crop)
 
     def pool(self, output: Any) -> "Tensor":
@@ -76,6 +76,11 @@ class Encoder(Component):
 
     def input_format(self, network: "nn.Module", arguments: dict[str, Any]) -> tuple[Normalization, int | None]:
         return self.normalization, self.input_size
+
+    @property
+    def resizes_pixels(self) -> bool:
+        """Whether `resize` comes before normalising, so that bicubic overshoot is cut off as in Pillow."""
+        return self.interpolation == "bicubic" and type(self).resize is Encoder.resize
 
     @property
     def builds_blind(self) -> bool:

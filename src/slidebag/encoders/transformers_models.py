@@ -124,6 +124,10 @@ class AnyTransformersModel(TransformersEncoder):
     def resize(self, images: "Tensor", size: int) -> "Tensor":
         return resized(images, size, self.processor["interpolation"], self.processor["crop"])
 
+    @property
+    def resizes_pixels(self) -> bool:
+        return True
+
     def input_format(self, network: Any, arguments: dict[str, Any]) -> tuple[Normalization, int | None]:
         return self.processor["normalization"], self.processor["size"]
 

@@ -21,7 +21,7 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # 
 import openvino
 from openvino import opset13 as ops
 
-BATCH_PIXELS = 256 * 256
+RESNET_PIXELS, OTHER_PIXELS = 256 * 256, 2 * 224 * 224  # in a batch
 WEIGHT_LIMIT = 63  # 7 bits: processors without VNNI add pairs of products in 16 bits, which 8 bits would overflow
 HEADROOM = 1.25  # for tiles that excite a layer more than any calibration tile did
 Ceilings = dict[nn.Module, float]
@@ -32,7 +32,9 @@ class Compiled:
 
     def __init__(self, family: Family, side: int, number_format: str, ceilings: Ceilings | None = None) -> None:
         self.lead = lead = family.lead
-        self.batch = max(1, BATCH_PIXELS // (lead.about["input_size"] or side) ** 2)
+        self.batch = max(
+            1, (RESNET_PIXELS if lead.is_plain_resnet else OTHER_PIXELS) // (lead.about["input_size"] or side) ** 2
+        )
         shape = self.batch, 3, side, side
         model = _translated(family, shape, ceilings or {}) if lead.is_plain_resnet else _converted(family, shape)
         settings = {
@@ -41,7 +43,8 @@ class Compiled:
             "ENABLE_CPU_PINNING": False,  # jobs side by side would all pin to the same cores
             "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[number_format],
         }
-        self.queue = openvino.AsyncInferQueue(openvino.Core().compile_model(model, "CPU", settings))
+        compiled = openvino.Core().compile_model(model, "CPU", settings)
+        self.queue = openvino.AsyncInferQueue(compiled, 2 * torch.get_num_threads())  # a core's next batch is ready
         self.queue.set_callback(lambda request, rows: rows.append(request.get_output_tensor().data.copy()))
 
     def __repr__(self) -> str:
@@ -52,7 +55,8 @@ class Compiled:
         for part in images.split(self.batch):
             tiles = (part.to(torch.uint8) if self.lead.is_plain_resnet else self.lead.prepared(part)).numpy()
             results.append([])
-            self.queue.start_async([np.resize(tiles, (self.batch, *tiles.shape[1:]))], results[-1])
+            filled = tiles if len(tiles) == self.batch else np.resize(tiles, (self.batch, *tiles.shape[1:]))
+            self.queue.start_async([filled], results[-1])
         self.queue.wait_all()
         return torch.from_numpy(np.concatenate([rows for (rows,) in results])[: len(images)])
 

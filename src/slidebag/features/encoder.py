@@ -110,8 +110,11 @@ class TileEncoder(nn.Module):
             return self.pooled(images).float()
 
     def prepared(self, images: Tensor) -> Tensor:
+        size = self.about["input_size"]
+        if size and self.component.resizes_pixels:  # bytes are ten times as fast, but only a CPU resizes them
+            images, size = self.component.resize(images if images.is_cpu else images.float(), size).clamp(0, 255), None
         images = (images - self.mean) / self.std
-        if size := self.about["input_size"]:
+        if size:
             images = self.component.resize(images, size)
         return images.contiguous(memory_format=torch.channels_last)
 
