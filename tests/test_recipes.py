@@ -202,8 +202,16 @@ def test_another_input_size_is_timms_own_resampling(vit):
     torch.testing.assert_close(found, smaller(image / 127.5 - 1), atol=1e-4, rtol=1e-4)
 
 
-def test_a_transformer_that_could_take_any_size_still_gets_its_own(vit):
-    assert load_encoder(**vit[0], encoder_args={"dynamic_img_size": True}).network.about["input_size"] == 160
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_hubs_transformer_that_states_no_fixed_size_never_gets_the_tiles_unasked(vit, monkeypatch, dynamic):
+    config = {"fixed_input_size": False}, "test_vit", {"dynamic_img_size": dynamic}
+    monkeypatch.setattr("timm.models.load_model_config_from_hf", lambda _: config)
+    settings = vit[0] | {"encoder": "hf-hub:a/b", "normalization": None}
+    if dynamic:
+        with pytest.raises(SlidebagError, match=r"at its own of 160 px.*`input_size`"):
+            load_encoder(**settings)
+        settings["input_size"] = 160
+    assert load_encoder(**settings).network.about["input_size"] == 160
 
 
 @pytest.mark.parametrize(
@@ -225,6 +233,7 @@ def test_a_normalisation_as_typed(vit, stated):
         ({"encoder_args": {"global_pool": ""}}, "not one vector. Set `pooling`"),
         ({"encoder_args": {"num_heads": 5}}, "does not take these `encoder_args`"),
         ({"encoder": "resnet18", "weights": None, "pooling": "class"}, "no class token"),
+        ({"encoder": "hf_hub:prov-gigapath/prov-gigapath"}, "its authors crop. Name it 'gigapath'"),
         ({"encoder": "vit_small_patch14_dinov2", "weights": None}, "at 518 px.*`input_size`"),
     ],
 )

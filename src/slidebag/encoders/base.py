@@ -87,6 +87,10 @@ class Encoder(Component):
         """Whether `build` takes nothing from its parameters, not even their device. They then need no memory."""
         return False
 
+    def doubt_about_size(self, network: "nn.Module", arguments: dict[str, Any]) -> str | None:
+        """Why the experiment must state `input_size`, if it must."""
+        return None
+
     def own_pooling(self, network: "nn.Module") -> Pooling | None:
         return self.pooling
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 PLAIN_ARCHITECTURES = re.compile(r"resnet\d+|vit_[a-z]+_patch\d+_(\d+|(reg4_)?dinov2)")
+USUAL_INPUTS = 448  # px, at most
 HUB = ("hf-hub:", "hf_hub:")
 # Stored features of format 1 know these definitions by their encoder's name alone.
 FIRST_DEFINITIONS = {"051cf20d031f3c24", "6347e8c5c6cf430b", "3991a1253abf2794", "3f5654a40dd8157c"}
@@ -126,7 +127,13 @@ class AnyTimmModel(TimmEncoder):
         if self.is_bare:
             _check_name(self.model)
             return self, arguments
-        with downloading(self.model, repository := self.model[len(HUB[0]) :], SHORT_NAME):
+        repository = self.model[len(HUB[0]) :]
+        for name, named in ENCODERS.built_in.items():
+            if named.crop < 1 and repository.casefold() == getattr(named, "hub", "").casefold():
+                raise SlidebagError(
+                    f"'{self.model}' would get resized tiles, where its authors crop. Name it '{name}'."
+                )
+        with downloading(self.model, repository, SHORT_NAME):
             try:
                 config, architecture, stated = load_model_config_from_hf(repository)
             except KeyError as error:
@@ -149,6 +156,14 @@ class AnyTimmModel(TimmEncoder):
     def input_format(self, network: Any, arguments: dict[str, Any]) -> tuple[Normalization, int | None]:
         config = network.pretrained_cfg | self.hub_config
         return (config["mean"], config["std"]), _fixed_size(network, config, arguments)
+
+    def doubt_about_size(self, network: Any, arguments: dict[str, Any]) -> str | None:
+        size, config = self.input_format(network, arguments)[1], network.pretrained_cfg | self.hub_config
+        if "img_size" in arguments or not size:
+            return None
+        if getattr(network, "dynamic_img_size", False) and not config.get("fixed_input_size"):
+            return f"could take tiles at their own size, or at its own of {size} px"
+        return f"would get every tile at {size} px, at several times the usual cost" if size > USUAL_INPUTS else None
 
     @classmethod
     def definition(cls) -> str | None:

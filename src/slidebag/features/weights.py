@@ -20,7 +20,6 @@ from slidebag.files import content_hash, load_about, load_arrays
 from slidebag.store.specs import Weights
 
 Arrays = dict[str, np.ndarray]
-LARGEST_USUAL_INPUT = 448
 
 
 def fetch_weights(spec: Weights, checkpoint: Path | None) -> tuple[Arrays, dict[str, Any]]:
@@ -34,10 +33,9 @@ def fetch_weights(spec: Weights, checkpoint: Path | None) -> tuple[Arrays, dict[
             raise
         raise SlidebagError(f"'{spec.name}' does not take these `encoder_args`: {briefly(error)}.") from error
     own, size = encoder.input_format(network, arguments)
-    if size and size > LARGEST_USUAL_INPUT and not (spec.input_size or encoder.input_size or "img_size" in given):
+    if not spec.input_size and (doubt := encoder.doubt_about_size(network, arguments)):
         raise SlidebagError(
-            f"'{spec.name}' would get every tile at {size} px, at several times the usual cost. Say what you mean with "
-            f"`input_size` (or --input-size): 224 is usual, and {size} is its own."
+            f"'{spec.name}' {doubt}. Say what you mean with `input_size` (or --input-size); 224 is usual."
         )
     state = encoder.own_keys(_read(checkpoint) if checkpoint else named.pretrained(given), network)
     _load_strictly(network, state, checkpoint or f"The pretrained copy of '{spec.name}'", spec.name)

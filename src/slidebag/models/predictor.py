@@ -121,8 +121,8 @@ class Model:
         if isinstance(features, EncodedSlide):
             self._require_recipe("This slide", features.spec.recipe(features.weights))
             return self._from_encoded("The slide", [features])
-        if self.tiling:
-            self._own_features()
+        if self.tiling and self._own_features()[0].tuned:
+            raise SlidebagError(f"The model {self.name} has a fine-tuned encoder, so it needs slides. Call `predict`.")
         array = self._fitting(checked_features(features, "The array"), "The array")
         if coords is None and self._scorers[0].model.aggregator.needs_coords:
             raise SlidebagError(f"The model {self.name} needs `coords`: each tile's x and y, in tiles.")
