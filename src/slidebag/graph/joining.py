@@ -36,9 +36,8 @@ def join_passes(graph: Graph, outputs: Iterable[Job]) -> None:
                 task = parts[0].task.but(alongside=tuple(specs[1:]))
                 load = replace(parts[0].load, encodings=tuple(specs))
                 name = f"{parts[0].name.rpartition('-')[0]}-and-{len(specs) - 1}-more-{task.key}"
-                standing_in |= dict.fromkeys(
-                    parts, Job(parts[0].step, name, task, merged(p.inputs for p in parts), load)
-                )
+                joined = Job(parts[0].step, name, task, merged(part.inputs for part in parts), load)
+                standing_in |= dict.fromkeys(parts, joined)
     # By depth, a joined job comes after all that any of its parts waited for.
     kept = dict.fromkeys(
         standing_in.get(job, job) for job in sorted(jobs, key=lambda job: (depth[job], job.step not in ENCODING))

@@ -52,7 +52,7 @@ def encode(task: FeatureTask, allocation: Allocation) -> None:
             with open_located(key) as slide:
                 grid = _known_tiles(key, first, gate) or tiles_of(key, slide, first.tiling)
                 dropped = Pass(slide, grid, wanted, key).to_files(due[key], key, advance)
-            log.info("%s: encoded %d ways, with %d undecodable tiles dropped", slide.path, len(due[key]), dropped)
+            log.info("%s: encoded, with %d undecodable tiles dropped", slide.path, dropped)
 
         names = listing(dict.fromkeys(spec.weights.name for spec in specs if spec.weights))
         for_each_slide(list(due), f"Encoding with {names}", work)
