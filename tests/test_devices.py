@@ -182,6 +182,13 @@ def test_which_jobs_ask_for_a_gpu(here, drawn, small_weights, large, precision, 
     assert {job.step for job in jobs if resources.wants_gpu(job.step, job.task, replace(job.load, **grown))} == asking
 
 
+@pytest.mark.parametrize(("given", "granted"), [({}, False), ({"SLURM_JOB_GPUS": "0"}, True)])
+def test_a_slurm_job_has_a_gpu_only_if_it_was_given_one(monkeypatch, given, granted):
+    monkeypatch.setattr(resources, "gpu_present", lambda: True)
+    monkeypatch.setattr("os.environ", {"SLURM_JOB_ID": "7"} | given)
+    assert resources.gpu_granted() is granted
+
+
 def test_no_retry_asks_for_over_two_days():
     short, long = (resources.Load(slides=100, tiles=tiles) for tiles in (90_000, 10**8))
     assert [resources.minutes("encode", short, False, attempt) for attempt in (1, 3)] == [110, 330]

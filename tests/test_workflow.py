@@ -185,10 +185,9 @@ def test_cluster_generic_gives_the_same_table(project):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-@pytest.mark.parametrize("granted", ["gpu=1", "gres=gpu:1"])
-def test_a_job_that_cannot_use_its_gpu_fails_and_says_what_to_do(project, granted):
+def test_a_job_that_cannot_use_its_gpu_fails_and_says_what_to_do(project):
     shutil.rmtree("results/store/runs")
-    assert "A GPU was asked for, but torch" in snakemake(project, TABLE, f"--set-resources=train:{granted}", ok=False)
+    assert "A GPU was asked for, but torch" in snakemake(project, TABLE, "--set-resources=train:gpu=1", ok=False)
 
 
 def test_a_second_workflow_in_the_same_folder_is_refused(project):

@@ -1,11 +1,12 @@
-from slidebag.graph.resources import gpu_present
+from slidebag.graph.resources import gpu_granted, gpu_present
 from slidebag.workflow.rules import Planner
 
 
 def has_gpu():
     """A machine without a GPU asks for none, so that `--resources=gpu=1` does not make its jobs queue."""
-    allowed = workflow.global_resources.get("gpu").value != 0
-    return allowed and (workflow.non_local_exec or workflow.remote_exec or gpu_present())
+    if workflow.remote_exec:
+        return gpu_granted()
+    return workflow.global_resources.get("gpu").value != 0 and (workflow.non_local_exec or gpu_present())
 
 
 # Without a config of the user's, this plans the demo.

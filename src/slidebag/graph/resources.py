@@ -132,3 +132,10 @@ def gpu_present() -> bool:
     if not shutil.which("nvidia-smi"):
         return bool(shutil.which("rocm-smi")) and Path("/dev/kfd").exists()
     return subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True).stdout.startswith(b"GPU")
+
+
+def gpu_granted() -> bool:
+    """A cluster job plans anew, and is not told of `--resources=gpu=0`. So it goes by what it was given."""
+    if "SLURM_JOB_ID" in os.environ:
+        return any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE"))
+    return gpu_present()

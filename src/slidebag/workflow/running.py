@@ -38,10 +38,7 @@ def running(snakemake: Any, kind: type[AnyTask]) -> Iterator[AnyTask]:
 
 
 def allocation(snakemake: Any) -> Allocation:
-    """Some SLURM sites grant GPUs only through `gres`."""
-    resources = snakemake.resources
-    gpu = bool(resources.get("gpu")) or str(resources.get("gres")).startswith("gpu")
-    return Allocation(snakemake.threads, gpu, resources.get("mem_mb"))
+    return Allocation(snakemake.threads, bool(snakemake.resources.get("gpu")), snakemake.resources.get("mem_mb"))
 
 
 def _use_planned_plugins(task: Task) -> None:
