@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from slidebag.errors import SlidebagError
-from slidebag.features.importing import DATASETS, attributes_of
+from slidebag.features.importing import DATASETS
 from slidebag.slides.grid import Grid
 from slidebag.slides.slide import Slide
 
@@ -19,9 +19,8 @@ def foreign_grid(path: Path, slide: Slide) -> Grid | None:
     """None if the file has no coordinates. CLAM and TRIDENT count level-0 pixels, and STAMP micrometres."""
     if not h5py.is_hdf5(path):
         return None
-    about = attributes_of(path)
     with h5py.File(path, "r", locking=False) as file:
-        name = next((name for name in DATASETS if name in file), None)
+        about, name = dict(file.attrs), next((name for name in DATASETS if name in file), None)
         if "coords" not in file or not name or file[name].ndim < 2:
             return None
         coords, own, rows = file["coords"][()].astype(float), dict(file["coords"].attrs), file[name].shape[-2]

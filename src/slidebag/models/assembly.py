@@ -44,6 +44,7 @@ class Assembler:
     exported: dict[Path, Path] | None = None
     mixed: Precision = "mixed"  # what stands in for that precision
     _weights: dict[str, tuple[Arrays, dict[str, Any]]] = field(default_factory=dict)  # each is loaded once
+    _tuned_hashes: dict[str, str] = field(default_factory=dict)
     _families: dict[tuple[str, ...], "Family"] = field(default_factory=dict)
 
     def locate(self, path: Path) -> Path:
@@ -53,8 +54,10 @@ class Assembler:
         """Of all the weights that decide these features. It reads the tensors only if they are fine-tuned."""
         assert features.weights
         own = load_about(self.locate(features.weights.path))["sha256"]
-        if features.tuned:  # adapters count as they are stored, since merging them rounds differently by machine
-            own = content_hash(self._pretrained(features)[0] | self._tuned(features.tuned))
+        if run := features.tuned:  # adapters count as they are stored, since merging them rounds differently by machine
+            if run.key not in self._tuned_hashes:
+                self._tuned_hashes[run.key] = content_hash(self._pretrained(features)[0] | self._tuned(run))
+            own = self._tuned_hashes[run.key]
         if features.normalizer:
             return digest([own, load_about(self.locate(features.normalizer.path))["checksum"]])
         return own
