@@ -21,7 +21,7 @@ TUNED = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRES
 
 
 def features(slides, folder, peers):
-    """Slide to features, each as a whole process, start-up included. Ratios are to the tuned loop, then the plain."""
+    """Slide to features on the CPU, as whole processes. Ratios are to the tuned loop, then the plain."""
     for encoder, (build, _) in plain.ENCODERS.items():
         build()  # so that neither side pays for the download
         variants = {
@@ -34,7 +34,7 @@ def features(slides, folder, peers):
         for path in slides:
             files = {name: folder / encoder / name / f"{path.stem}.h5" for name in variants}
             ours = {
-                name: process(*command, path, "--out", files[name].parent, "--encoder", encoder)
+                name: process(*command, path, "--out", files[name].parent, "--encoder", encoder, "--cpu")
                 for name, command in variants.items()
             }
             loop = sys.executable, HERE / "plain.py", encoder, path, files["torch, mixed"], folder / "plain.npy"
@@ -59,6 +59,12 @@ def features(slides, folder, peers):
                 count = int(output.split()[-1])
                 ratios = (f"{name} {taken / count * len(expected) / each[0]:.2f}x" for name, each in ours.items())
                 print(f"    lazyslide: {count:,} tiles in {taken:.1f} s, {peak:.2f} GB; by tile, {', '.join(ratios)}")
+
+
+def throughput(slides, folder, peers):
+    """Slide to features on a GPU, in tiles a second, against the plain loop in fp16 with a loader on every core."""
+    on_gpu = torch.cuda.is_available()
+    print(process(sys.executable, HERE / "throughput.py", *slides, env=TUNED)[2] if on_gpu else "There is no GPU.")
 
 
 def trained(project, experiments, models, slide):

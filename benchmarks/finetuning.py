@@ -8,8 +8,10 @@ import torch
 from aggregators import epoch_of
 from PIL import Image
 from timing import seconds
+from torch.utils.data import DataLoader
 
 import slidebag
+from slidebag.concurrency import allocated_cores
 from slidebag.config.experiments import Stage
 from slidebag.devices import lease
 from slidebag.features.encoder import TileEncoder
@@ -20,6 +22,8 @@ from slidebag.store.specs import Weights
 
 RNG = np.random.default_rng(0)
 CPU = torch.device("cpu")
+ON_GPU = torch.cuda.is_available()
+EPOCH = (16, 512) if ON_GPU else (2, 64)  # slides, and tiles of each
 
 
 def clam():
@@ -37,7 +41,7 @@ def pixel_bags(slides, tiles):
 
 
 def finetuning(device):
-    print(seconds(stage_2(pixel_bags(2, 64), device), 2))
+    print(seconds(stage_2(pixel_bags(*EPOCH), device), 2))
 
 
 def large_step(device):
@@ -47,15 +51,23 @@ def large_step(device):
 
 
 def plain_finetuning():
-    arrays, device = pixel_bags(2, 64), "cuda" if torch.cuda.is_available() else "cpu"
+    """On a GPU, it computes in bfloat16 and augments on every core."""
+    arrays, device = np.concatenate(pixel_bags(*EPOCH)), "cuda" if ON_GPU else "cpu"
     encoder = plain.resnet50_trunc().requires_grad_(False).to(device)
     head = clam().to(device)
     optimizer = torch.optim.AdamW([*encoder.layer3.requires_grad_().parameters(), *head.parameters()], 1e-5)
 
+    def augmented(tiles):
+        return torch.stack([plain.AUGMENT(Image.fromarray(tile)) for tile in tiles])
+
+    workers = {"num_workers": allocated_cores(), "persistent_workers": True, "pin_memory": True} if ON_GPU else {}
+    loader = DataLoader(arrays, EPOCH[1], collate_fn=augmented, **workers)
+
     def theirs():
-        for number, tiles in enumerate(arrays):
-            images = torch.stack([plain.AUGMENT(Image.fromarray(tile)) for tile in tiles]).to(device)
-            loss = head.objective.loss(head(encoder(images)).logits, torch.tensor(number % 2, device=device))
+        for number, images in enumerate(loader):
+            with torch.autocast(device, torch.bfloat16, enabled=ON_GPU):
+                features = encoder(images.to(device, non_blocking=True))
+            loss = head.objective.loss(head(features.float()).logits, torch.tensor(number % 2, device=device))
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
@@ -68,5 +80,5 @@ if __name__ == "__main__":
     if sys.argv[1] == "plain_finetuning":  # without slidebag's settings for the process
         plain_finetuning()
     else:
-        with lease(None, torch.cuda.is_available()) as leased:
+        with lease(None, ON_GPU) as leased:
             {"finetuning": finetuning, "large_step": large_step}[sys.argv[1]](leased)

@@ -1,6 +1,7 @@
 """Slides and bags to measure on."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import tifffile
@@ -12,12 +13,22 @@ from slidebag.datasets.synthetic import synthesize_slide
 from slidebag.store.specs import Synthetic
 
 
-def write_slide(path, image, mpp, tile, factors, compression="jpeg", aperio=False):
+def repeated_tiles(level, tile, repeats):
+    """Those of `level` laid `repeats` times each way, which need not fit in memory."""
+    (height, width, _), wrapped = level.shape, np.pad(level, [(0, tile), (0, tile), (0, 0)], "wrap")
+    for y, x in product(range(0, repeats * height, tile), range(0, repeats * width, tile)):
+        yield wrapped[y % height :, x % width :][:tile, :tile]
+
+
+def write_slide(path, image, mpp, tile, factors, compression="jpeg", aperio=False, repeats=1):
     description = f"Aperio Image Library v12\r\n|MPP = {mpp}" if aperio else None
     with tifffile.TiffWriter(path) as tiff:
         for factor in factors:
+            level = np.asarray(Image.fromarray(image).reduce(factor))
             tiff.write(
-                np.asarray(Image.fromarray(image).reduce(factor)),
+                repeated_tiles(level, tile, repeats) if repeats > 1 else level,
+                shape=(repeats * level.shape[0], repeats * level.shape[1], 3),
+                dtype=np.uint8,
                 tile=(tile, tile),
                 photometric="rgb",
                 compression=compression,
@@ -31,8 +42,8 @@ def write_slide(path, image, mpp, tile, factors, compression="jpeg", aperio=Fals
     return path
 
 
-def synthetic_slides(folder):
-    """Two 40x slides of about 650 tiles: one laid out like Camelyon's files, and one like TCGA's."""
+def synthetic_slides(folder, repeats=1):
+    """Two 40x slides of about 650 × repeats² tiles: one laid out like Camelyon's files, and one like TCGA's."""
     rng, pieces = np.random.default_rng(0), []
     for sample in roster(Synthetic(slides=169)):
         synthesize_slide("detection", replace(sample, path=folder / "piece.tif", annotation=None))
@@ -42,8 +53,8 @@ def synthetic_slides(folder):
     tissue = np.vstack([np.hstack(pieces[row : row + 13]) for row in range(0, 169, 13)])
     image = np.pad(tissue, [(2560, 2560), (2560, 2560), (0, 0)], constant_values=242)
     return [
-        write_slide(folder / "synthetic_stored_20x.tif", image, 0.25, 512, (1, 2, 4, 8, 16, 32)),
-        write_slide(folder / "synthetic_only_40x.svs", image, 0.25, 240, (1, 4, 16), aperio=True),
+        write_slide(folder / "synthetic_stored_20x.tif", image, 0.25, 512, (1, 2, 4, 8, 16, 32), repeats=repeats),
+        write_slide(folder / "synthetic_only_40x.svs", image, 0.25, 240, (1, 4, 16), aperio=True, repeats=repeats),
     ]
 
 

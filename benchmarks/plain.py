@@ -76,15 +76,19 @@ def corrupt(tile):
     return (hsv2rgb(hsv) * 255).astype(np.uint8)
 
 
+@torch.inference_mode()
+def encode(network, resize, path, coords, footprint, half=False):
+    """On a GPU, the loader gets every core."""
+    device = next(network.parameters()).device
+    workers = len(os.sched_getaffinity(0)) if device.type == "cuda" else 0
+    with torch.autocast(device.type, enabled=half):
+        loader = batches(path, coords, footprint, workers=workers, resize=resize)
+        return torch.cat([network(batch.to(device, non_blocking=True)) for batch in loader]).float().cpu()
+
+
 if __name__ == "__main__":
     name, slide_path, ours, target = sys.argv[1:]
-    build, resize = ENCODERS[name]
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    network = build().to(device)
-    with h5py.File(ours) as file, torch.inference_mode():
-        workers = len(os.sched_getaffinity(0)) if device == "cuda" else 0  # a GPU's loader gets every core
-        loader = batches(
-            slide_path, file["coords"][:], file["coords"].attrs["patch_size_level0"], workers=workers, resize=resize
-        )
-        features = torch.cat([network(batch.to(device)).cpu() for batch in loader])
-    np.save(target, features.numpy())
+    build, to_size = ENCODERS[name]
+    with h5py.File(ours) as file:
+        places = file["coords"][:], file["coords"].attrs["patch_size_level0"]
+    np.save(target, encode(build(), to_size, slide_path, *places).numpy())

@@ -13,7 +13,7 @@ import plain
 import tifffile
 import torch
 import yaml
-from encoding import cascade, features, stage_3, trained
+from encoding import cascade, features, stage_3, throughput, trained
 from inputs import synthetic_slides, write_bags, write_slide
 from timing import HERE, SLIDEBAG, answer, process, processor, seconds
 
@@ -112,18 +112,19 @@ def corruption(slides, folder, peers):
 
 def training(slides, folder, peers):
     """An epoch of each aggregator on bags of 3,750 x 1,024."""
-    bags = write_bags(folder / "epoch", train=6)
+    count = 40 if torch.cuda.is_available() else 6
+    bags = write_bags(folder / "epoch", train=count)
     others = {"plain": answer(sys.executable, HERE / "plain_mil.py", bags)}
     if peers:
         others["torchmil"] = answer(peers, HERE / "peers.py", "epochs", bags)
     for name, (taken, share) in answer(sys.executable, HERE / "aggregators.py", bags).items():
         ratios = ", ".join(f"{times[name] / taken:.2f}x {other}" for other, times in others.items() if name in times)
-        print(f"{name}: {6 * 3750 / taken:,.0f} tiles/s, {ratios}, {share:.0%} of the limit")
+        print(f"{name}: {count * 3750 / taken:,.0f} tiles/s, {ratios}, {share:.0%} of the limit")
 
 
 def seeds(slides, folder, peers):
-    """Five seeds of CLAM from .pt files to a model through the workflow, against five plain runs."""
-    train, epochs = (200, 20) if torch.cuda.is_available() else (20, 4)
+    """Five seeds of CLAM from .pt files to a model through the workflow, against five times a plain run."""
+    train, epochs = (100, 20) if torch.cuda.is_available() else (20, 4)
     bags = write_bags(folder / "cell", train=train, val=train // 5, test=2)
     config = {
         "cohorts": {"bags": {"samples": "samples.csv", "features": "."}},
@@ -131,15 +132,15 @@ def seeds(slides, folder, peers):
     }
     (bags / "config.yaml").write_text(yaml.safe_dump(config))
     ours = process(*SLIDEBAG, "run", "results/models/cell", cwd=bags)[0]
-    theirs = sum(process(sys.executable, HERE / "plain_mil.py", bags, epochs)[0] for _ in range(5))
+    theirs = 5 * process(sys.executable, HERE / "plain_mil.py", bags, epochs)[0]
     print(f"{train} slides, {epochs} epochs: {ours:.0f} s against {theirs:.0f} s, {theirs / ours:.2f}x")
 
 
 def finetuning(slides, folder, peers):
-    """An epoch of stage 2 with resnet50_trunc, on 64 tiles of 224 px a slide."""
+    """An epoch of stage 2 with resnet50_trunc, on tiles of 224 px: 2 slides of 64, or on a GPU 16 of 512."""
     outputs = (process(sys.executable, HERE / "finetuning.py", name)[2] for name in ("finetuning", "plain_finetuning"))
     ours, theirs = (float(output.split()[-1]) for output in outputs)
-    print(f"{ours:.1f} s against {theirs:.1f} s, {theirs / ours:.2f}x")
+    print(f"{ours:.2f} s against {theirs:.2f} s, {theirs / ours:.2f}x")
 
 
 def finetuning_memory(slides, folder, peers):
@@ -159,6 +160,7 @@ BENCHMARKS = {
         reading,
         tiling,
         features,
+        throughput,
         stage_3,
         cascade,
         interfaces,
@@ -178,8 +180,8 @@ if __name__ == "__main__":
     parser.add_argument("--peers", help="a python that has fastslide, tiffslide, lazyslide and torchmil")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        chosen = arguments.slides or synthetic_slides(Path(scratch))
-        print(processor())
+        chosen = arguments.slides or synthetic_slides(Path(scratch), 4 if torch.cuda.is_available() else 1)
+        print(processor(), *map(torch.cuda.get_device_name, range(torch.cuda.device_count())), sep="; ")
         for name in arguments.only:
             print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
             BENCHMARKS[name](chosen, Path(scratch), arguments.peers)
