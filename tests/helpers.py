@@ -9,6 +9,7 @@ import runpy
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
@@ -29,6 +30,7 @@ from slidebag.graph.plan import Plan
 from slidebag.methods.base import METHODS
 from slidebag.models.assembly import build_network
 from slidebag.targets.classification import Classification
+from slidebag.workflow import rules
 from slidebag.workflow.launch import snakemake_command
 
 ROOT = Path(__file__).parents[1]
@@ -127,7 +129,6 @@ def build(config):
     plan, errors = planned(config), []
 
     def execute_here(job, script, edit=False):
-        job.bench_record.running_time = 0
         try:
             with patch.object(sys, "path", list(sys.path)):
                 runpy.run_path(script)
@@ -140,7 +141,7 @@ def build(config):
         file.flush()
         arguments = snakemake_command(["all", f"--configfile={file.name}", "--cores=1", "--resources=gpu=0", "--quiet"])
         parser, parsed = parse_args([*arguments[3:], "--scheduler=greedy"])
-        with patch.object(PythonScript, "execute_script", execute_here):
+        with patch.object(PythonScript, "execute_script", execute_here), patch.object(rules, "warm_workers", ExitStack):
             succeeded = args_to_api(parsed, parser)
     if errors:
         raise errors[0]
@@ -190,8 +191,13 @@ def command(*arguments, ok=True, **options):
 
 
 def snakemake(config, *arguments, ok=True):
+    """What `slidebag run` shows, and then the rest of Snakemake's log."""
     Path("config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
-    return command("slidebag", "run", *arguments, ok=ok)
+    (log := Path("results/logs/snakemake.log")).unlink(missing_ok=True)
+    output = command("slidebag", "run", *arguments, ok=ok)
+    logged = log.read_text().splitlines(keepends=True) if log.exists() else []
+    assert "Traceback" not in "".join(logged)
+    return output + "".join(line for line in logged if not line.startswith(("Error: ", "Note: ")))
 
 
 def cli(*arguments):

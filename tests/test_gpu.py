@@ -36,7 +36,7 @@ def project(factory, drawn, weights, gpu, rows=METHODS):
     config["experiments"] |= MORE
     config["experiments"]["baseline"]["seeds"] = 1
     config["test_sets"] = {"corrupted": {"corruption": ["jpeg", "brightness", "hue"], "severity": 2}}
-    with patch("slidebag.workflow.running.allocation", lambda _: Allocation(1, gpu, None)):
+    with patch("slidebag.workflow.running.Allocation", lambda *_: Allocation(1, gpu, None)):
         return built_in(factory.mktemp("project"), drawn, config | {"targets": ["main", *rows]}) / "results"
 
 

@@ -1,8 +1,6 @@
 """Running a config, and building an aggregator, from Python."""
 
 import json
-import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -23,6 +21,7 @@ from slidebag.records import digest, validated
 from slidebag.store.paths import MODELS, PREDICTIONS, STORE, TABLES, VALIDATION
 from slidebag.targets.base import TARGETS
 from slidebag.workflow.launch import snakemake_command
+from slidebag.workflow.watching import Watcher
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,14 +45,8 @@ def run(config: str | PathLike[str] | dict[str, Any] = "config.yaml", options: S
     plan = Plan(load_config(read_yaml(path), "config" if isinstance(config, dict) else str(path)))
     raise_all(plan.expand(plan.targets))
     command = snakemake_command(["all", f"--configfile={path.absolute()}", *map(str, options)])
-    errors = []
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        for line in process.stdout or []:
-            print(line, end="", file=sys.stderr)  # a notebook shows this, and not a child's own output
-            if line.startswith("Error: "):
-                errors.append(line.removeprefix("Error: ").rstrip())
-    if process.returncode:
-        raise SlidebagError("\n".join(errors) or "The workflow failed. Its output, above, names the job's log.")
+    if (watcher := Watcher(command)).run():
+        raise SlidebagError("\n".join(watcher.errors) or "The workflow failed. Its output, above, says why.")
     tables = [task for key in plan.targets if isinstance(task := plan.output(*key).task, TableTask)]
 
     def frames(folder: Path) -> dict[str, "pd.DataFrame"]:

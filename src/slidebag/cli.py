@@ -29,9 +29,39 @@ Plugins = Annotated[list[Path] | None, Option("--plugin", metavar="FILE", help="
 Cpu = Annotated[bool, Option("--cpu", help="Use the CPU even if there is a GPU.")]
 
 
-@app.command(add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"slidebag {version('slidebag')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    _: Annotated[bool, Option("--version", callback=show_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command(
+    options_metavar="[TARGET...] [OPTIONS]",
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["-h", "--help"]},
+)
 def run(context: typer.Context) -> None:
-    """Run the workflow here. Takes Snakemake's arguments."""
+    """Build the targets of ./config.yaml or, without one, the demo.
+
+    A TARGET is `all`, or a file such as results/tables/main.csv. Options are Snakemake's; `snakemake --help` has all.
+
+    \b
+    --configfile FILE          Another config.
+    --cores N                  The most cores to use. Default: all.
+    --resources gpu=N          The most GPUs to use; 0 keeps to the CPU.
+    --workflow-profile slurm   Submit the jobs to SLURM.
+    --dry-run                  Only list what would be done.
+    --forcerun RULE            Redo a rule's jobs, and all after them.
+    --verbose                  Show Snakemake's own output.
+    """
     from slidebag.commands.run import run_workflow
 
     run_workflow(context.args)

@@ -20,6 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from slidebag.concurrency import allocated_cores
 from slidebag.errors import SlidebagError, briefly
+from slidebag.position import at
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 REMINDER_SECONDS = 600
@@ -63,7 +64,8 @@ def _free_gpu() -> Iterator[int]:
             )
             logging.getLogger(__name__).info(message)
             print(message, file=sys.__stderr__, flush=True)
-        time.sleep(1)
+        with at("waiting for a GPU"):
+            time.sleep(1)
 
 
 def _proven(device: torch.device) -> torch.device:

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from slidebag.errors import SlidebagError, explain, is_disk_full, is_explainable, raise_all
+from slidebag.position import counted
 
 Item = TypeVar("Item")
 Advance = Callable[[int, int], None]
@@ -31,7 +32,7 @@ def for_each(items: Sequence[Item], title: str, work: Callable[[Item, Advance], 
         def advance(done: int, total: int) -> None:
             progress.update(tiles, completed=done, total=total, visible=True)
 
-        for item in progress.track(items, description=title):
+        for item in progress.track(counted("slide", items), len(items), description=title):
             progress.reset(tiles, visible=False)
             try:
                 work(item, advance)

@@ -1,3 +1,4 @@
+from slidebag.concurrency import allocated_cores
 from slidebag.graph.resources import gpu_granted, gpu_present
 from slidebag.workflow.rules import Planner
 
@@ -20,6 +21,15 @@ def forced(rule, path):
     return asked.forceall or not {rule, path}.isdisjoint(map(str, named))
 
 
+def outputs(jobs):
+    return [str(path) for job in jobs for path in job.output]
+
+
+# On one machine, more jobs than cores would only slow each other.
+if workflow.nodes is None and (workflow.resource_settings.cores or 0) > allocated_cores():
+    workflow.register_resource("_cores", allocated_cores())
+
+
 wildcard_constraints:
     step="[a-z_]+",
     job="[^/]+",
@@ -27,7 +37,8 @@ wildcard_constraints:
 
 
 onstart:
-    plan.on_start([str(path) for job in workflow.dag.needrun_jobs() for path in job.output], forced)
+    warm = workflow.local_exec and not workflow.deployment_settings.deployment_method
+    plan.on_start(outputs(workflow.dag.needrun_jobs()), outputs(workflow.dag.jobs), forced, warm)
 
 
 onsuccess:

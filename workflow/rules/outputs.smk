@@ -15,8 +15,6 @@ rule table:
         "results/store/sections/{name}.json",
     log:
         "results/logs/table/{name}.log",
-    benchmark:
-        "results/benchmarks/table/{name}.tsv"
     conda:
         "../../envs/jobs.yaml"
     resources:
@@ -38,8 +36,6 @@ rule figure:
         "results/figures/{name}.pdf",
     log:
         "results/logs/figure/{name}.log",
-    benchmark:
-        "results/benchmarks/figure/{name}.tsv"
     conda:
         "../../envs/jobs.yaml"
     resources:
@@ -62,8 +58,6 @@ rule model:
         directory("results/models/{name}"),
     log:
         "results/logs/model/{name}.log",
-    benchmark:
-        "results/benchmarks/model/{name}.tsv"
     conda:
         "../../envs/jobs.yaml"
     resources:
@@ -85,8 +79,6 @@ rule report_page:
         "results/report.html",
     log:
         "results/logs/report/report.log",
-    benchmark:
-        "results/benchmarks/report/report.tsv"
     conda:
         "../../envs/jobs.yaml"
     resources:

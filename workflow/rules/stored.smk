@@ -4,8 +4,6 @@ rule stored:
         "results/store/receipts/stored/{step}-{job}.json",
     log:
         "results/logs/{step}/{job}.log",
-    benchmark:
-        "results/benchmarks/{step}/{job}.tsv"
     conda:
         "../../envs/jobs.yaml"
     threads: plan.threads

@@ -1,6 +1,3 @@
-from slidebag.steps.dictionary import build_dictionaries
-from slidebag.store.tasks import DictionaryTask
-from slidebag.workflow.running import running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, DictionaryTask) as task:
-    build_dictionaries(task)
+perform(snakemake, "slidebag.steps.dictionary:build_dictionaries")

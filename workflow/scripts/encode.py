@@ -1,6 +1,3 @@
-from slidebag.steps.encode import encode
-from slidebag.store.tasks import FeatureTask
-from slidebag.workflow.running import allocation, running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, FeatureTask) as task:
-    encode(task, allocation(snakemake))
+perform(snakemake, "slidebag.steps.encode:encode")

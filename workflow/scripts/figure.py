@@ -1,6 +1,3 @@
-from slidebag.graph.outputs import FigureTask
-from slidebag.steps.figure import make_figure
-from slidebag.workflow.running import running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, FigureTask) as task:
-    make_figure(task)
+perform(snakemake, "slidebag.steps.figure:make_figure")

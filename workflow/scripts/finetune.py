@@ -1,6 +1,3 @@
-from slidebag.steps.finetune import finetune
-from slidebag.store.tasks import TrainTask
-from slidebag.workflow.running import allocation, running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, TrainTask) as task:
-    finetune(task, allocation(snakemake))
+perform(snakemake, "slidebag.steps.finetune:finetune")

@@ -1,6 +1,3 @@
-from slidebag.steps.import_features import import_shard
-from slidebag.store.tasks import FeatureTask
-from slidebag.workflow.running import running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, FeatureTask) as task:
-    import_shard(task)
+perform(snakemake, "slidebag.steps.import_features:import_shard")

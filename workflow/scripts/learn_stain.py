@@ -1,6 +1,3 @@
-from slidebag.steps.learn_stain import learn_stain
-from slidebag.store.tasks import StainTask
-from slidebag.workflow.running import allocation, running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, StainTask) as task:
-    learn_stain(task, allocation(snakemake))
+perform(snakemake, "slidebag.steps.learn_stain:learn_stain")

@@ -1,6 +1,3 @@
-from slidebag.graph.outputs import ModelTask
-from slidebag.steps.model import make_model
-from slidebag.workflow.running import running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, ModelTask) as task:
-    make_model(task)
+perform(snakemake, "slidebag.steps.model:make_model")

@@ -1,6 +1,3 @@
-from slidebag.steps.predict import predict
-from slidebag.store.tasks import PredictTask
-from slidebag.workflow.running import allocation, running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, PredictTask) as task:
-    predict(task, allocation(snakemake))
+perform(snakemake, "slidebag.steps.predict:predict")

@@ -1,6 +1,3 @@
-from slidebag.graph.outputs import ReportTask
-from slidebag.steps.report import make_report
-from slidebag.workflow.running import running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, ReportTask) as task:
-    make_report(task)
+perform(snakemake, "slidebag.steps.report:make_report")

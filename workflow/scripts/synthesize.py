@@ -1,6 +1,3 @@
-from slidebag.cohorts.roster import SynthesizeTask
-from slidebag.steps.synthesize import synthesize
-from slidebag.workflow.running import running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, SynthesizeTask) as task:
-    synthesize(task)
+perform(snakemake, "slidebag.steps.synthesize:synthesize")

@@ -1,6 +1,3 @@
-from slidebag.graph.outputs import TableTask
-from slidebag.steps.table import make_table
-from slidebag.workflow.running import running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, TableTask) as task:
-    make_table(task)
+perform(snakemake, "slidebag.steps.table:make_table")

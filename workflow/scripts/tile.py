@@ -1,6 +1,3 @@
-from slidebag.steps.tile import tile
-from slidebag.store.tasks import TileTask
-from slidebag.workflow.running import allocation, running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, TileTask) as task:
-    tile(task, allocation(snakemake))
+perform(snakemake, "slidebag.steps.tile:tile")

@@ -1,6 +1,3 @@
-from slidebag.steps.train import train
-from slidebag.store.tasks import TrainTask
-from slidebag.workflow.running import allocation, running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, TrainTask) as task:
-    train(task, allocation(snakemake))
+perform(snakemake, "slidebag.steps.train:train")

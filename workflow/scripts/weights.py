@@ -1,6 +1,3 @@
-from slidebag.steps.weights import store_weights
-from slidebag.store.tasks import WeightsTask
-from slidebag.workflow.running import running
+from slidebag.workflow.workers import perform
 
-with running(snakemake, WeightsTask) as task:
-    store_weights(task)
+perform(snakemake, "slidebag.steps.weights:store_weights")

@@ -109,20 +109,27 @@ def minutes(step: str, load: Load, gpu: bool, attempt: int = 1) -> int:
     """Generous, since a job that is cut short keeps its finished slides and runs, and is retried with more."""
     if step in FILES:
         return attempt * (15 + load.slides // 20_000)
+    return min(attempt * (10 + ceil(seconds(step, load, gpu) / 60)), LONGEST_MINUTES)
+
+
+def seconds(step: str, load: Load, gpu: bool) -> float:
+    """The work itself, on a slow machine."""
     encoded, pooled = (500.0, 200_000) if gpu else (15.0, 15_000)  # tiles per second
     costs = [max(1, _weights_mb(each.weights) / USUAL_WEIGHTS_MB) for each in load.encodings if each.weights]
     encoded /= sum(costs) or 1
     selected = load.slides * min(load.top_k, load.tiles)
-    seconds = {
-        "tile": load.slides * 10,
+    return 1 + {
+        "synthesize": load.slides * 0.1,
+        "weights": 5,
+        "tile": load.slides * (0.1 if load.small else 10),
         "import_features": load.tiles / 5000,
         **dict.fromkeys(ENCODING, load.tiles / encoded),
         "train": load.epochs * (load.tiles / pooled + load.slides * 0.03),
         **dict.fromkeys(TUNING, load.epochs * selected * 3 / encoded),
         "learn_stain": load.epochs * (0.5 if gpu else 20),
         "predict": load.runs * (load.tiles / pooled + selected / encoded),
-    }.get(step, 600)
-    return min(attempt * (10 + ceil(seconds / 60)), LONGEST_MINUTES)
+        "dictionary": load.runs * load.slides * 0.01,
+    }.get(step, 1)
 
 
 def gpu_present() -> bool:

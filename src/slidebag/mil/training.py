@@ -19,6 +19,7 @@ from slidebag.files import load_progress, save_progress
 from slidebag.mil.bags import Bags
 from slidebag.mil.contract import Aggregate, BagModel
 from slidebag.mil.optimizers import averaged, build_optimizer, lr_factors, scale_rates, update_average
+from slidebag.position import at
 from slidebag.store.specs import Training
 
 log = logging.getLogger(__name__)
@@ -97,9 +98,9 @@ def run_epochs(
         rng = np.random.default_rng([seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)))
         scale_rates(optimizer, factors[epoch])
-        with repeatable_attention(next(model.parameters()).device):
+        with at("epoch", epoch, training.epochs), repeatable_attention(next(model.parameters()).device):
             train_loss = train(optimizer, epoch, rng)
-        with averaged(optimizer):
+        with at("epoch", epoch, training.epochs), averaged(optimizer):
             val_loss = validate() if isfinite(train_loss) else inf
             if val_loss < min(history.val_loss, default=inf):
                 history.best_epoch, best = epoch, learned(model)

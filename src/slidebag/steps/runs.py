@@ -18,6 +18,7 @@ from slidebag.mil.contract import BagModel
 from slidebag.mil.training import History, Labelled, evaluate
 from slidebag.models.assembly import Assembler, save_run
 from slidebag.models.contracts import check_aggregator
+from slidebag.position import counted
 from slidebag.steps.lineage import current, diverged, lineage
 from slidebag.store.locations import location
 from slidebag.store.manifests import read_manifest
@@ -29,7 +30,7 @@ Files = TypeVar("Files")
 
 def pending_runs(runs: tuple[Run, ...]) -> Iterator[Run]:
     """The runs still to train, each locked while it is: cells with overlapping seeds are different jobs."""
-    for run in runs:
+    for run in counted("run", runs):
         run.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(run.path.with_name(f".{run.key}.lock")):
             if current(run.path, parents := parents_of(run)):

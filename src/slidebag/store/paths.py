@@ -13,6 +13,8 @@ MODELS = RESULTS / "models"
 REPORT = RESULTS / "report.html"
 LOGS = RESULTS / "logs"
 ERRORS = LOGS / "errors"
+PROGRESS = LOGS / "progress"  # exists while `slidebag run` watches
+BENCHMARKS = RESULTS / "benchmarks"
 
 STORE = RESULTS / "store"  # results named by their spec's key
 RECEIPTS = STORE / "receipts"  # one per finished job: all that Snakemake sees of the store

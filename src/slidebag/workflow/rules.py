@@ -3,14 +3,14 @@
 Errors end the process here, because Snakemake would wrap them in a traceback.
 """
 
+import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache, reduce
 from pathlib import Path
 from typing import Any
-
-from filelock import BaseFileLock
 
 from slidebag.cohorts.cohort import Cohort
 from slidebag.cohorts.given_splits import PARTS
@@ -24,8 +24,11 @@ from slidebag.graph.outputs import OutputTask, output_files, written_files
 from slidebag.graph.plan import Plan
 from slidebag.startup import collect_garbage_rarely
 from slidebag.store.forced import mark_forced
-from slidebag.store.paths import ERRORS, MODELS, SPLITS
+from slidebag.store.paths import ERRORS, MODELS, PROGRESS, SPLITS
 from slidebag.store.receipts import lock_results
+from slidebag.workflow.schedule import write_schedule
+from slidebag.workflow.status import STARTED, WATCHED
+from slidebag.workflow.workers import warm_workers
 
 
 class Planner:
@@ -38,7 +41,7 @@ class Planner:
         """
         collect_garbage_rarely()  # the plan and Snakemake's graph are many lasting objects
         self._has_gpu = cache(has_gpu)
-        self._lock: BaseFileLock | None = None
+        self._held = ExitStack()  # while jobs run
         with exit_on_error():
             config = reduce(merge, [*map(read_yaml, files), dict(overrides)])
             where = ", ".join(map(str, files)) or "config"
@@ -89,14 +92,17 @@ class Planner:
 
         return {"gpu": gpu, "mem_mb": mem_mb, "runtime": runtime}
 
-    def on_start(self, scheduled: list[str], forced: Callable[[str, str], bool]) -> None:
+    def on_start(self, scheduled: list[str], wanted: list[str], forced: Callable[[str, str], bool], warm: bool) -> None:
         """A dry run never gets here, so it commits no patient to a split.
 
-        `scheduled` are the files about to be made, and `forced` says whether the user forces a rule's file.
+        `wanted` are the files that the targets need, and `scheduled` those about to be made. `forced` says whether the
+        user forces a rule's file, and `warm` whether jobs run on this machine and in this environment.
         """
         with exit_on_error():
-            self._lock = lock_results()
+            self._held.callback(lock_results().release)
             raise_all(_files_at_risk([Path(path) for path in scheduled]))
+        if warm:
+            self._held.enter_context(warm_workers())
         due = set(scheduled)
         jobs = [job for job in self.plan.graph.jobs.values() if str(job.receipt) in due]
         chosen = {job for job in jobs if forced(job.step, str(job.receipt))}
@@ -111,10 +117,13 @@ class Planner:
             if cohort.is_split:
                 cohort.ledger.save()
                 write_csv(SPLITS / f"{cohort.name}.csv", _split_sheet(cohort))
+        shutil.rmtree(PROGRESS, ignore_errors=True)
+        if os.environ.pop(WATCHED, None):
+            write_schedule(self.plan, due, set(wanted), self._has_gpu())
+            print(f"{STARTED}{Path.cwd()}", file=sys.stderr, flush=True)
 
     def release(self) -> None:
-        if self._lock:
-            self._lock.release()
+        self._held.close()
 
     def on_error(self) -> None:
         """Say last, and once, what the failed jobs had to say."""

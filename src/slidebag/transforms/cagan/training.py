@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from slidebag.colour import grey
 from slidebag.errors import SlidebagError
 from slidebag.files import load_progress, save_progress
+from slidebag.position import at
 from slidebag.transforms.augmentations.batched import between
 from slidebag.transforms.augmentations.look import restain
 from slidebag.transforms.cagan.networks import Generator, discriminator
@@ -80,7 +81,8 @@ class Contest:
             for optimizer, rate in zip(self.optimizers, RATES, strict=True):
                 optimizer.param_groups[0]["lr"] = rate * (1 + cos(pi * step / steps)) / 2
             tiles = torch.cat([each[torch.randint(len(each), (BATCH,))] for each in (target, source)])
-            loss = self._step(tiles.to(self.device).permute(0, 3, 1, 2).contiguous().float())
+            with at("step", step, steps):
+                loss = self._step(tiles.to(self.device).permute(0, 3, 1, 2).contiguous().float())
             if (step + 1) % SAVE_EVERY == 0 or step + 1 == steps:
                 log.info("step %d: the generator's loss is %.3f", step + 1, loss.item())
                 if not loss.isfinite():
