@@ -4,28 +4,40 @@ include: tables
 
 cohorts:
   synthetic_detection:
-    synthetic: {task: detection, slides: 56}
-    tiles: {mpp: 1.0, size: 64}
+    synthetic: {task: detection, slides: 96}
+    tiles: {mpp: 2.0, size: 32}
   synthetic_subtyping:
     synthetic: {task: subtyping, slides: 48}
-    tiles: {mpp: 1.0, size: 64}
+    tiles: {mpp: 2.0, size: 32}
   synthetic_cytology:
-    synthetic: {task: cytology, slides: 48}
-    tiles: {mpp: 1.0, size: 64, overlap: 6, tissue: cytology}
+    synthetic: {task: cytology, slides: 64}
+    tiles: {mpp: 2.0, size: 32, overlap: 3, tissue: cytology}
   synthetic_external:
     synthetic: {task: detection, slides: 24, centers: [C, D], seed: 1}
-    tiles: {mpp: 1.0, size: 64}
+    tiles: {mpp: 2.0, size: 32}
 
-# A few hundred steps in all, so the learning rates are higher than the papers'. That is still too few for stages 1
-# and 2 to learn reliably: the demo shows the workflow, and docs/results.md what the methods do.
+# A run is a few hundred steps, so the networks are narrower than the papers' and the learning rates higher.
 experiments:
-  baseline: {cohort: synthetic_detection, seeds: 2, epochs: 10, lr: 5.0e-4, landmarks: 8}
-  stage1: {top_k: 4}
-  stage2: {epochs: 1, lr: 5.0e-4}
-  stable2: {epochs: 1, lr: 5.0e-4}
+  baseline: &small
+    cohort: synthetic_detection
+    seeds: 1
+    epochs: 6
+    lr: 2.0e-4
+    width: 64
+    attention_width: 32
+    landmarks: 8
+    decision: youden
+  stage1: {top_k: 2, epochs: 14, lr: 5.0e-4, balanced: false}
+  stage2: {epochs: 2, backbone_lr: 5.0e-5}
+  stable2: {epochs: 2, backbone_lr: 5.0e-5}
   supervised_tiles: {top_k: 8}
   cagan: {stain_width: 4, stain_steps: 40, stain_content: 0} # its content loss would download VGG-16
-  ibmil_baseline: {cohort: synthetic_detection, seeds: 2, epochs: 8, lr: 1.0e-3, landmarks: 8}
+  ibmil_baseline: {<<: *small, epochs: 10, lr: 8.0e-4}
+
+tables:
+  vib_stages: {set: {seeds: 2}}
+  vib_cytology: {set: {epochs: 20, lr: 2.0e-3}}
+  ibmil_dtfd_subtyping: {set: {epochs: 30}}
 
 test_sets:
   external: {cohort: synthetic_external}

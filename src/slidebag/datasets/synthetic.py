@@ -1,12 +1,12 @@
 """Drawing the demo's slides. They look like H&E from afar and are no model of any disease.
 
 A slide is haematoxylin and eosin concentrations seen through its centre's stains. Every slide has its own cell size,
-density and staining, and some lesions are smaller than a tile or differ little from their surroundings.
-So the tasks can be learnt, but not perfectly.
+density and staining. Detection is shaped to suit fine-tuning: a lesion is easy to find, but differs from a harmless
+follicle only in the size of its nuclei.
 """
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from slidebag.cohorts.samples import Sample
 from slidebag.files import atomic, write_text
 
 SIDE, MPP, GLASS = 512, 1.0, 244
+FOLLICLES = 0.6  # the share of normal slides that have one
 HAEMATOXYLIN, EOSIN = np.array([0.60, 0.76, 0.30]), np.array([0.10, 0.85, 0.32])
 # How each centre scales the two stains, and the optical density of red, green and blue.
 CENTERS = {
@@ -58,12 +59,18 @@ class _Canvas:
         self.rng = rng
         self.nuclei, self.cytoplasm = Image.new("L", (SIDE, SIDE)), Image.new("L", (SIDE, SIDE))
 
-    def blob(self, centre: np.ndarray, radius: float, corners: int = 48, elongation: float = 1.0) -> np.ndarray:
-        angles = np.linspace(0, 2 * np.pi, corners, endpoint=False)
-        wobble = sum(self.rng.uniform(0, 0.09) * np.cos(n * angles + self.rng.uniform(0, 7)) for n in (2, 3, 5))
-        ring = (np.cos(angles) * elongation**0.5 + 1j * np.sin(angles) / elongation**0.5) * radius * (1 + wobble)
-        ring *= np.exp(1j * self.rng.uniform(0, np.pi))
-        return centre + np.stack([ring.real, ring.imag], axis=1)
+    def blobs(self, centres: np.ndarray, radii: np.ndarray, corners: int, elongation: float) -> np.ndarray:
+        """(N, 2) centres -> the (N, corners, 2) outlines of wobbly ellipses, each turned at random."""
+        angles, each = np.linspace(0, 2 * np.pi, corners, endpoint=False), (len(centres), 1)
+        wobble = sum(
+            self.rng.uniform(0, 0.09, each) * np.cos(n * angles + self.rng.uniform(0, 7, each)) for n in (2, 3, 5)
+        )
+        ellipse = np.cos(angles) * elongation**0.5 + 1j * np.sin(angles) / elongation**0.5
+        rings = ellipse * radii[:, None] * (1 + wobble) * np.exp(1j * self.rng.uniform(0, np.pi, each))
+        return centres[:, None] + np.stack([rings.real, rings.imag], axis=2)
+
+    def blob(self, centre: np.ndarray, radius: float, corners: int = 48) -> np.ndarray:
+        return self.blobs(centre[None], np.array([radius]), corners, 1)[0]
 
     def fill(self, layer: Image.Image, shape: np.ndarray, amount: float) -> None:
         ImageDraw.Draw(layer).polygon(shape.ravel().tolist(), fill=int(np.clip(amount, 0, 1) * 255))
@@ -73,41 +80,43 @@ class _Canvas:
         self.fill(inside, region, 1)
         self.fill(self.nuclei, region, 0.06)
         places = np.argwhere(np.asarray(inside))[:, ::-1]
-        for place in places[self.rng.random(len(places)) < cells.per_pixel]:
-            shape = self.blob(place, cells.radius * self.rng.lognormal(0, 0.15), 10, cells.elongation)
-            self.fill(self.nuclei, shape, cells.darkness * self.rng.uniform(0.7, 1.2))
+        places = places[self.rng.random(len(places)) < cells.per_pixel]
+        shapes = self.blobs(places, cells.radius * self.rng.lognormal(0, 0.15, len(places)), 10, cells.elongation)
+        draw = ImageDraw.Draw(self.nuclei)
+        shades = (cells.darkness * self.rng.uniform(0.7, 1.2, len(places))).clip(0, 1) * 255
+        for shape, shade in zip(shapes.reshape(len(places), 20).tolist(), shades.astype(int).tolist(), strict=True):
+            draw.polygon(shape, fill=shade)
 
     def stained(self, center: str) -> np.ndarray:
         strengths, channels = CENTERS[center]
-        density = np.zeros((SIDE, SIDE, 3))
+        density = np.zeros((3, SIDE, SIDE), np.float32)
         layers = zip((self.nuclei, self.cytoplasm), (2.4 * HAEMATOXYLIN, 1.1 * EOSIN), strengths, (3, 6), strict=True)
         for layer, stain, strength, grain in layers:
             noise = Image.fromarray(self.rng.normal(1, 0.22, (SIDE // grain,) * 2).astype(np.float32))
-            amount = np.asarray(layer.filter(ImageFilter.GaussianBlur(0.7))) / 255
+            amount = np.asarray(layer.filter(ImageFilter.GaussianBlur(0.7)), np.float32) / 255
             texture = np.asarray(noise.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
-            density += (amount * texture)[..., None] * stain * strength * self.rng.lognormal(0, 0.1)
-        pixels = GLASS * np.exp(-density * channels) + self.rng.normal(0, 1.5, (SIDE, SIDE, 1))
-        return pixels.clip(0, 255).astype(np.uint8)
+            colour = (stain * channels * strength * self.rng.lognormal(0, 0.1)).astype(np.float32)
+            density += colour[:, None, None] * (amount * texture)
+        pixels = GLASS * np.exp(-density) + 1.5 * self.rng.standard_normal((SIDE, SIDE), np.float32)
+        return np.dstack(list(pixels.clip(0, 255).astype(np.uint8)))
 
 
 def _section(canvas: _Canvas, task: str, label: int) -> np.ndarray:
-    """Solid tissue with a harmless follicle, and a lesion unless the slide is normal. Returns the lesion's outline."""
+    """Solid tissue with a lesion or, in a normal slide, perhaps a follicle. Returns that patch's outline."""
     rng = canvas.rng
     middle = np.full(2, SIDE / 2)
     tissue = canvas.blob(middle, rng.uniform(160, 200))
-    usual = Cells(2.8 * rng.lognormal(0, 0.08), 0.008 * rng.lognormal(0, 0.2), rng.uniform(0.7, 0.9))
     canvas.fill(canvas.cytoplasm, tissue, 0.45)
-    canvas.populate(tissue, usual)
-    follicle = replace(usual, radius=usual.radius * rng.uniform(1, 1.3), per_pixel=usual.per_pixel * 1.5)
-    canvas.populate(canvas.blob(middle + rng.uniform(-70, 70, 2), rng.uniform(25, 50)), follicle)
-    lesion = canvas.blob(middle + rng.uniform(-65, 65, 2), rng.uniform(20, 95) if task == "detection" else 100)
+    canvas.populate(tissue, Cells(2.8 * rng.lognormal(0, 0.08), 0.008 * rng.lognormal(0, 0.2), rng.uniform(0.7, 0.9)))
+    patch = canvas.blob(middle + rng.uniform(-65, 65, 2), rng.uniform(50, 75) if task == "detection" else 110)
     if task == "subtyping":
-        shape = rng.normal(2.0, 0.35) if label else rng.normal(1.25, 0.2)
-        canvas.populate(lesion, Cells(rng.normal(4.0 if label else 5.2, 0.4), 0.006, 0.65, max(1, shape)))
-    elif label:
-        canvas.fill(canvas.cytoplasm, lesion, rng.uniform(0.28, 0.45))
-        canvas.populate(lesion, Cells(rng.uniform(4.4, 7), 0.004, rng.uniform(0.6, 0.85), 1.4))
-    return lesion
+        shape = max(1, rng.normal(2.4, 0.3) if label else rng.normal(1.2, 0.15))
+        canvas.populate(patch, Cells(rng.normal(4.2 if label else 6, 0.4), 0.005, 0.65, shape))
+    elif label or rng.random() < FOLLICLES:
+        radius = (7 if label else 4.5) * rng.lognormal(0, 0.05)
+        canvas.fill(canvas.cytoplasm, patch, rng.uniform(0.12, 0.2))
+        canvas.populate(patch, Cells(radius, 0.4 / (np.pi * radius**2), rng.uniform(0.6, 0.85), 1.4))
+    return patch
 
 
 def _smear(canvas: _Canvas, grade: int) -> None:

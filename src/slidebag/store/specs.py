@@ -341,6 +341,8 @@ class Prediction(Spec):
 class Synthetic(Spec):
     """A cohort that slidebag makes up."""
 
+    VERSION = 2
+
     task: Literal["detection", "subtyping", "cytology"] = "detection"
     slides: int = Field(default=64, ge=8, le=10_000)
     centers: tuple[Literal["A", "B", "C", "D"], ...] = Field(default=("A", "B"), min_length=1)

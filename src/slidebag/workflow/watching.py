@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -114,12 +115,11 @@ class Watcher:
         if tables:
             self.console.print(_main_table(read_json(board.project / sections_path(tables[0]))[0]))
         self._say(f"Finished in {duration(board.elapsed)}.")
-        if tables:
-            self._say(
-                f"Table{'s' * (len(tables) > 1)}: {listing((self._shown(TABLES / f'{n}.csv') for n in tables), 1)}"
-            )
-        if others := [self._shown(Path(path)) for path in results if path != str(REPORT)]:
-            self._say(f"Also: {listing(others, 2)}")
+        made = defaultdict(list)
+        for path in [*(TABLES / f"{name}.csv" for name in tables), *map(Path, results)]:
+            made[path.parent].append(path)
+        for folder in (folder for folder in made if folder != REPORT.parent):
+            self._say(f"{folder.name.title()}: {listing(map(self._shown, made[folder]), 1)}")
         if str(REPORT) in results:
             self._say(f"Report: {self._shown(REPORT)}")
 
@@ -142,14 +142,14 @@ def _picture(board: Board) -> Group:
 
 
 def _main_table(section: dict) -> Table:
-    """Its rows' names, its first metric and the difference in that. The files have the rest."""
+    """What tells its rows apart, its first metric and the difference in that. The files have the rest."""
     header, rows = section["header"], section["rows"]
     first = header.index("Runs") + 1
-    shown = [*range(first - 2), first, *(number for number in range(first, len(header)) if header[number][:1] == "Δ")]
+    names = [0, *(number for number in range(1, first - 2) if len({row[number] for row in rows}) > 1)]
+    gains = [number for number in range(first, len(header)) if header[number][:1] == "Δ" and len(rows) > 1]
+    columns = [Column(Text(header[number]), no_wrap=number >= first, overflow="fold") for number in [*names, first, *gains]]
     more = f"and {len(rows) - MOST_ROWS} more rows" if len(rows) > MOST_ROWS else ""
-    table = Table(
-        *(Column(Text(header[number])) for number in shown), title=Text(section["title"]), caption=more, box=SIMPLE
-    )
+    table = Table(*columns, title=Text(section["title"]), caption=more, box=SIMPLE, collapse_padding=True)
     for row in rows[:MOST_ROWS]:
-        table.add_row(*(Text(row[number]) for number in shown))
+        table.add_row(*(Text(row[number]) for number in [*names, first, *gains]))
     return table
