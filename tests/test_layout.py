@@ -15,11 +15,9 @@ from slidebag.methods.base import METHODS
 from slidebag.targets.base import TARGETS
 from slidebag.transforms.base import AUGMENTATIONS, CORRUPTERS, STAINS
 
-LAYERS = (
-    "errors dataset_names startup records sources files concurrency progress devices colour naming store components"
-)
-LAYERS += " mil aggregators encoders transforms targets plugins slides features methods config cohorts graph evaluation"
-LAYERS += " models report datasets steps workflow commands api cli __main__ __init__"
+LAYERS = "errors dataset_names startup records sources files concurrency progress devices colour sampling naming store"
+LAYERS += " components mil aggregators encoders transforms targets plugins slides features methods config cohorts graph"
+LAYERS += " evaluation models report datasets steps workflow commands api cli __main__ __init__"
 
 
 def imports():

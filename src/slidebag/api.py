@@ -20,7 +20,7 @@ from slidebag.graph.plan import Plan
 from slidebag.methods.base import METHODS
 from slidebag.plugins import PluginFiles, use_plugins
 from slidebag.records import digest, validated
-from slidebag.store.paths import MODELS, PREDICTIONS, STORE, TABLES, VALIDATION
+from slidebag.store.paths import ENSEMBLES, MODELS, PREDICTIONS, STORE, TABLES, VALIDATION
 from slidebag.targets.base import TARGETS
 from slidebag.workflow.launch import snakemake_command
 
@@ -37,6 +37,7 @@ class Results:
     tables: dict[str, "pd.DataFrame"]
     predictions: dict[str, "pd.DataFrame"]
     validation: dict[str, "pd.DataFrame"]
+    ensembles: dict[str, "pd.DataFrame"]  # where no run trained on a test slide
     models: dict[str, Path]  # for `load_model`, by experiment
 
 
@@ -57,10 +58,11 @@ def run(config: str | PathLike[str] | dict[str, Any] = "config.yaml", options: S
     tables = [task for key in plan.targets if isinstance(task := plan.output(*key).task, TableTask)]
 
     def frames(folder: Path) -> dict[str, "pd.DataFrame"]:
-        return {table.name: _read_frame(folder / f"{table.name}.csv", table) for table in tables}
+        paths = ((table, folder / f"{table.name}.csv") for table in tables)
+        return {table.name: _read_frame(path, table) for table, path in paths if path.exists()}
 
     models = {name: MODELS / name for step, name in plan.targets if step == "model"}
-    return Results(frames(TABLES), frames(PREDICTIONS), frames(VALIDATION), models)
+    return Results(frames(TABLES), frames(PREDICTIONS), frames(VALIDATION), frames(ENSEMBLES), models)
 
 
 def _saved(config: dict[str, Any]) -> Path:
@@ -79,17 +81,8 @@ def _read_frame(path: Path, table: TableTask) -> "pd.DataFrame":
     def text(cell: str) -> str:
         return cell[1:] if cell == spreadsheet_text(cell[1:]) else cell
 
-    names = [
-        "experiment",
-        "test_set",
-        "slide_id",
-        "label",
-        "prediction",
-        "positive_class",
-        "reference",
-        "remarks",
-        "note",
-    ]
+    names = ["experiment", "test_set", "slide_id", "patient_id", "positive_class", "reference", "remarks", "note"]
+    names += ["label", "prediction"] if any(TARGETS[cell.target.name].has_classes for cell in table.cells) else []
     names += [name for cell in table.cells for name, value in cell.varied.items() if isinstance(value, str)]
     if not path.read_text("utf-8").strip():  # every run diverged
         return pd.DataFrame()
@@ -104,5 +97,5 @@ def build_aggregator(name: str, features: int, classes: int, plugins: PluginFile
     stage = Stage(METHODS.default, validated(Settings, settings | {"aggregator": name}, "options").stated)
     allowed = ["recipe", "loss", *AGGREGATORS[name].model_fields]
     raise_all(f"aggregator '{name}': {unknown('option', key, allowed)}" for key in settings if key not in allowed)
-    target = TARGETS.default.chosen_with(outputs=classes, loss=stage.loss(TARGETS.default))
+    target = TARGETS.default.chosen_with(outputs=classes, loss=stage.loss)
     return build_network(stage.aggregator, features, target)

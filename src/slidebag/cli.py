@@ -121,14 +121,15 @@ def predict(
     slides: Annotated[list[Path], Argument(help="Slides or feature files, or folders of them.", metavar="SLIDE...")],
     out: Out,
     behind: Annotated[Path | None, Option("--slides", help="The slides of those feature files, for heatmaps.")] = None,
+    patients: Annotated[Path | None, Option(help="A sample sheet that gives each slide's patient_id.")] = None,
     slide_mpp: SlideMpp = None,
     cpu: Cpu = False,
     plugins: Plugins = None,
 ) -> None:
-    """Score new slides: probabilities, heatmaps and GeoJSON."""
+    """Score new slides or patients: predictions, heatmaps and GeoJSON."""
     from slidebag.commands.predict import predict_slides
 
-    predict_slides(model, slides, out, behind, slide_mpp, gpu=not cpu, plugins=plugins or [])
+    predict_slides(model, slides, out, behind, patients, slide_mpp, gpu=not cpu, plugins=plugins or [])
 
 
 @app.command()

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 ARRAYS_FORMAT = 1
+NEGATIVE_NUMBER = re.compile(r"-(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?", re.ASCII)
 
 
 @contextmanager
@@ -141,7 +143,8 @@ def check_format(path: Path, found: int, supported: int) -> None:
 
 def spreadsheet_text(cell: Any) -> Any:
     """Keep a user's text from running as a formula when a CSV is opened in a spreadsheet."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if is_formula and not NEGATIVE_NUMBER.fullmatch(cell) else cell
 
 
 def read_current_json(path: Path) -> Any:

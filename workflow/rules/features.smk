@@ -58,3 +58,11 @@ use rule stored as import_features with:
     """Check a shard of another tool's feature files, and copy them into the store."""
     output:
         "results/store/receipts/import_features/{step}-{job}.json",
+
+
+use rule stored as average with:
+    """Take each slide's mean feature, by which slides that are unlike the training data are told."""
+    input:
+        features=plan.input("features"),
+    output:
+        "results/store/receipts/average/{step}-{job}.json",

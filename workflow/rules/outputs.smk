@@ -5,6 +5,7 @@ rule table:
     """Compute metrics and intervals, and write them as CSV, Markdown and LaTeX."""
     input:
         predictions=plan.input("predictions", "table"),
+        profiles=plan.input("profiles", "table"),  # for the share of unfamiliar slides
         stamp=plan.input("stamp", "table"),
     output:
         report("results/tables/{name}.csv", category="Tables"),
@@ -55,7 +56,8 @@ rule model:
     input:
         runs=plan.input("runs", "model"),
         weights=plan.input("weights", "model"),
-        predictions=plan.input("predictions", "model"),  # of validation slides, for a threshold
+        predictions=plan.input("predictions", "model"),  # for calibration, a threshold or a cut
+        profiles=plan.input("profiles", "model"),  # by which it knows unfamiliar slides
         features=plan.input("features", "model"),  # imported ones, by which it knows its training bags
         stamp=plan.input("stamp", "model"),
     output:

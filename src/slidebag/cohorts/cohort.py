@@ -2,7 +2,8 @@
 
 import shlex
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 from slidebag.cohorts.confounding import center_warning
 from slidebag.cohorts.given_splits import Fold
@@ -11,18 +12,19 @@ from slidebag.cohorts.roster import CLASSES, roster
 from slidebag.cohorts.samples import Sample, read_samples
 from slidebag.cohorts.slide_sets import SlideSet
 from slidebag.cohorts.splits import make_folds
+from slidebag.cohorts.units import Bagged, bagged, conflicts
 from slidebag.config.schema import CohortConfig
 from slidebag.dataset_names import DATASETS
 from slidebag.errors import SlidebagError
 from slidebag.store.fingerprints import Fingerprints
 from slidebag.store.paths import SPLITS
-from slidebag.targets.base import TARGETS, Target
+from slidebag.targets.base import Target
 
 SYNTHETIC_NOTE = "Synthetic data: slides drawn by slidebag's generator, not real tissue."
 
 
 class Cohort:
-    def __init__(self, name: str, config: CohortConfig, fingerprints: Fingerprints) -> None:
+    def __init__(self, name: str, config: CohortConfig, fingerprints: Fingerprints, has_kin: bool = False) -> None:
         self.name, self.config = name, config
         self.notes = [config.note] if config.note else []
         self.excluded: dict[str, str] = {}
@@ -32,9 +34,10 @@ class Cohort:
             self.notes.insert(0, SYNTHETIC_NOTE)
         else:
             _require_fetched(name, config)
-            listed = read_samples(config, fingerprints)
+            listed = read_samples(config, fingerprints, has_kin)
             self.samples, self.excluded, self.problems = listed.samples, listed.excluded, listed.problems
             self.notes += listed.notes
+            self.problems += conflicts(self.samples, config.samples) if config.by_patient else []
             if all(sample.patient == sample.id for sample in self.samples):
                 self.notes.append(f"Each slide of {name} counts as a patient of its own.")
         if self.excluded and not self.problems:
@@ -44,27 +47,38 @@ class Cohort:
                 f"{name} has only {len(self.samples)} of the data set's {config.published_slides} slides."
             )
         self.size = sum(sample.size for sample in self.samples)
-        self.largest = max(sample.size for sample in self.samples)
-        self.ledger = Ledger(SPLITS / f"{name}.json", config.split_seed, lambda label: self.target.stratum(label))
+        self.largest = max(sum(slide.size for slide in bag.slides) for bag in self.bags(self.samples))
+        self.ledger = Ledger(SPLITS / f"{name}.json", config.split_seed, config.target.strata)
+        self.training_values = cache(self._training_values)
 
     @cached_property
     def target(self) -> Target:
         order = self.config.classes or (CLASSES[self.config.synthetic.task] if self.config.synthetic else None)
-        labels = (sample.label for sample in self.samples)
-        return TARGETS.default.parse(labels, order, f"cohorts.{self.name}", self.config.samples)
+        labels, sheet = [sample.label for sample in self.samples], self.config.clinical or self.config.samples
+        return self.config.target.parse(labels, order, f"cohorts.{self.name}", sheet)
 
-    def values(self, samples: Iterable[Sample]) -> list[int]:
-        """Of this cohort's target. The slides may be another cohort's."""
-        return self.target.values([sample.label for sample in samples], self.name)
+    def bags(self, samples: Iterable[Sample]) -> list[Bagged]:
+        """In this cohort's unit. Here and below, the slides may be another cohort's."""
+        return bagged(samples, self.config.by_patient)
+
+    def values(self, labelled: Iterable[Sample | Bagged]) -> list[Any]:
+        """Of this cohort's target."""
+        return self.target.values([each.label for each in labelled], self.name)
+
+    def _training_values(self, fold: int) -> list[Any]:
+        return self.values(self.bags(self.folds[fold].train))
 
     @cached_property
     def folds(self) -> list[Fold]:
-        assert self.target  # a wrong label column is the clearer complaint
         notes: list[str] = []
-        folds = make_folds(self.config, self.samples, self.ledger, notes)
-        warning = center_warning(self.name, SlideSet(*(fold.train + fold.val for fold in folds)).samples)
-        self.notes += notes + ([warning] if warning else [])
+        folds = make_folds(self.config, self.target, self.samples, self.ledger, notes)
+        seen = SlideSet(*(fold.train + fold.val for fold in folds)).samples
+        self.notes += filter(None, [*notes, self.target.advice, center_warning(self.name, self.config, seen)])
         return folds
+
+    @cached_property
+    def training_sets(self) -> list[SlideSet]:
+        return [SlideSet(fold.train) for fold in self.folds]
 
     @cached_property
     def val_sets(self) -> list[SlideSet]:
@@ -96,7 +110,7 @@ class Cohort:
 
     @cached_property
     def training(self) -> SlideSet:
-        return SlideSet(*(fold.train for fold in self.folds))
+        return SlideSet(*self.training_sets)
 
     @cached_property
     def validated(self) -> SlideSet:

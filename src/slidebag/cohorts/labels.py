@@ -1,10 +1,11 @@
-"""From the label column to classes: `relabel`, spellings, and labels that are missing."""
+"""From the target's columns to labels: `relabel`, and cells that are missing."""
 
 from collections import Counter
 
 from slidebag.cohorts.sheets import SheetRow
 from slidebag.config.schema import CohortConfig
 from slidebag.errors import SlidebagError, listing, raise_all, unknown
+from slidebag.naming.numbers import Column
 from slidebag.naming.spelling import clean, is_placeholder, value_key
 
 
@@ -38,20 +39,41 @@ def relabel(config: CohortConfig, rows: list[SheetRow], notes: list[str]) -> dic
     return removed
 
 
-def unlabelled(config: CohortConfig, rows: list[SheetRow]) -> list[SheetRow]:
-    """The rows whose label is empty, or a placeholder that the config does not name as a class."""
+def unlabelled(config: CohortConfig, rows: list[SheetRow]) -> list[tuple[SheetRow, str]]:
+    """The rows with a cell of the target that is empty, or a placeholder which the config does not name as a class."""
     meant = {value_key(name) for name in [*(config.classes or []), *config.relabel.values()] if name}
-    missing = {text for text in {row.cells["label"] for row in rows} if is_placeholder(text)}
-    return [row for row in rows if row.cells["label"] in missing and value_key(row.cells["label"]) not in meant]
+    texts = {row.cells[column] for row in rows for column in config.target.columns}
+    missing = {text for text in texts if is_placeholder(text) and value_key(text) not in meant}
+    gaps = ((row, [column for column in config.target.columns if row.cells[column] in missing]) for row in rows)
+    return [(row, columns[0]) for row, columns in gaps if columns]
 
 
-def missing_labels_message(config: CohortConfig, rows: list[SheetRow]) -> str:
-    counts = Counter(row.cells["label"] for row in rows)
+def gap_name(config: CohortConfig, column: str) -> str:
+    return config.target.columns[column] or "label"
+
+
+def missing_labels_message(config: CohortConfig, gaps: list[tuple[SheetRow, str]]) -> str:
+    counts, ids = Counter(row.cells[column] for row, column in gaps), [row.cells["slide_id"] for row, _ in gaps]
     empty = f"empty or not in {config.clinical}" if config.clinical else "empty"
     kinds = listing(f"{count} {repr(text) if text else empty}" for text, count in counts.most_common())
-    others = f", nor have {listing((row.cells['slide_id'] for row in rows[1:]), 10)}" if len(rows) > 1 else ""
-    as_class = " If such a value is a class, list it under `classes`." if any(counts) else ""
+    what = " or ".join(dict.fromkeys(gap_name(config, column) for _, column in gaps))
+    others = f", nor have {listing(ids[1:], 10)}" if len(ids) > 1 else ""
+    as_class = " If such a value is a class, list it under `classes`." * (any(counts) and config.target.has_classes)
     return (
-        f"{rows[0].where}: slide '{rows[0].cells['slide_id']}' has no label{others} ({kinds}). Fill in the labels, or "
+        f"{gaps[0][0].where}: slide '{ids[0]}' has no {what}{others} ({kinds}). Fill in the labels, or "
         f"leave those slides out with `missing: exclude` in the cohort.{as_class}"
     )
+
+
+def read_labels(config: CohortConfig, rows: list[SheetRow]) -> None:
+    """Let the target put each row's label in place of its cell."""
+    columns = {
+        column: Column(
+            gap_name(config, column),
+            [row.cells[column] for row in rows],
+            [row.joined.get(column, row.where) for row in rows],
+        )
+        for column in config.target.columns
+    }
+    for row, label in zip(rows, config.target.labels(columns) if rows else [], strict=True):
+        row.cells["label"] = label

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from slidebag.cohorts.samples import Sample
@@ -11,31 +11,34 @@ from slidebag.files import read_json, write_json
 from slidebag.naming.spelling import folded, patient_key
 from slidebag.records import digest
 
-NOT_A_FILE = re.compile(r"fold \d+ of \d+|.* held out|\d+% test split|column .*|.*fold \d+", re.IGNORECASE)
+NOT_A_FILE = re.compile(r"fold \d+ of \d+.*|.* held out|\d+% test split|column .*|.*fold \d+", re.IGNORECASE)
 
 
 class Ledger:
     """No rule without memory is both exactly stratified and stable, so the answers are kept in a file.
 
-    A known patient stays put, and a new one joins the part that is shortest of their class.
+    A known patient stays put, and a new one joins the part that is shortest of their stratum.
     """
 
-    def __init__(self, path: Path, seed: int, stratum: Callable[[str], str]) -> None:
-        self.path, self.seed, self.stratum = path, seed, stratum
+    def __init__(self, path: Path, seed: int, strata: Callable[[Sequence[str]], dict[str, str]]) -> None:
+        self.path, self.seed, self.strata = path, seed, strata
         try:
             self.assignments: dict[str, dict[str, str]] = read_json(path) if path.exists() else {}
         except ValueError as error:
             raise SlidebagError(f"{path} is damaged. Restore it, or delete it to split afresh.") from error
 
+    def entry(self, purpose: str) -> dict[str, str]:
+        return self.assignments.setdefault(f"{purpose}, seed {self.seed}", {})
+
     def assign(
         self, purpose: str, samples: list[Sample], shares: dict[str, float], salt: str | None = None
     ) -> dict[str, list[Sample]]:
         """`purpose` names the entry. `salt` takes its place in shuffling the patients."""
-        entry = self.assignments.setdefault(f"{purpose}, seed {self.seed}", {})
+        entry = self.entry(purpose)
         known = {patient_key(name): part for name, part in entry.items()}
-        labels = defaultdict(set)
+        labels, strata = defaultdict(set), self.strata([sample.label for sample in samples])
         for sample in samples:
-            labels[folded(sample.patient)].add(self.stratum(sample.label))
+            labels[folded(sample.patient)].add(strata[sample.label])
         parts = {name: part for name in labels if (part := entry.get(name) or known.get(patient_key(name)))}
         counts = Counter((frozenset(labels[patient]), part) for patient, part in parts.items())
         sizes = Counter(parts.values())

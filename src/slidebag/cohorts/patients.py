@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import product
 
@@ -12,7 +13,7 @@ from slidebag.naming.spelling import commonest_spellings, folded, is_placeholder
 TCGA_PATIENT = re.compile(r"TCGA[-_.](\w\w)[-_.]([A-Z\d]{4})(?![A-Z\d])", re.IGNORECASE)
 ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 BARCODE = "TCGA barcode"
-JOINED = ("label", "center", "split")
+JOINED = ("center", "split")  # beside the columns of the target
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def identifiers(sheet: Sheet) -> list[Identifier]:
     return [*found, Identifier(BARCODE, barcodes)] if any(barcodes) else found
 
 
-def join_clinical(sheet: Sheet, clinical: Sheet) -> list[Identifier]:
+def join_clinical(sheet: Sheet, clinical: Sheet, of_target: Collection[str]) -> list[Identifier]:
     """Give each row its patient's clinical cells. Returns the clinical sheet's identifiers, row for row."""
     own, theirs = identifiers(sheet), identifiers(clinical)
     if not own:
@@ -75,7 +76,7 @@ def join_clinical(sheet: Sheet, clinical: Sheet) -> list[Identifier]:
     for number, cell in enumerate(right.cells):
         if cell:
             by_patient[patient_key(cell)].append(number)
-    columns = [column for column in JOINED if column in clinical.headers]
+    columns = [column for column in (*of_target, *JOINED) if column in clinical.headers]
     matches = [by_patient.get(patient_key(cell), []) for cell in left.cells]
     for row, cell, numbers in zip(sheet.rows, left.cells, matches, strict=True):
         _copy_cells(row, cell, [clinical.rows[number] for number in numbers], columns)
@@ -89,7 +90,9 @@ def _copy_cells(row: SheetRow, patient: str, sources: list[SheetRow], columns: l
         if len({value_key(source.cells[column]) for source in sources}) > 1:
             raise SlidebagError(f"{sources[-1].where}: patient '{patient}' has two different rows. Keep one.")
         text = sources[0].cells[column] if sources else ""
-        row.cells[column] = text if text or column == "label" else row.cells.get(column, "")
+        row.cells[column] = text if text or column not in JOINED else row.cells.get(column, "")
+        if sources:
+            row.joined[column] = sources[0].where
 
 
 def _examples(columns: list[Identifier]) -> str:

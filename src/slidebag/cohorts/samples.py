@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from slidebag.cohorts.labels import missing_labels_message, relabel, unlabelled
+from slidebag.cohorts.labels import gap_name, missing_labels_message, read_labels, relabel, unlabelled
 from slidebag.cohorts.patients import JOINED, Identifier, assign_patients, identifiers, join_clinical
 from slidebag.cohorts.sheets import Sheet, SheetRow, read_sheet
 from slidebag.config.schema import CohortConfig
@@ -64,19 +64,20 @@ class Listing:
     notes: list[str] = field(default_factory=list)
 
 
-def read_samples(config: CohortConfig, fingerprints: Fingerprints) -> Listing:
+def read_samples(config: CohortConfig, fingerprints: Fingerprints, has_kin: bool = False) -> Listing:
+    """If it `has_kin`, its clinical sheet may be there for their sake alone."""
     found = Listing()
-    sheet, columns = _read_sheets(config)
+    sheet, columns = _read_sheets(config, has_kin)
     _leave_out(config, sheet.rows, found)
     kept = [number for number, row in enumerate(sheet.rows) if row.cells["slide_id"] not in found.excluded]
     rows = [sheet.rows[number] for number in kept]
     columns = [replace(column, cells=[column.cells[number] for number in kept]) for column in columns]
     assign_patients(replace(sheet, rows=rows), columns, config.columns.get("patient_id"), found.notes)
     _clear_unknown_centers(config, rows, found.notes)
-    for name in ("label", "center"):
-        spelling = commonest_spellings((row.cells[name] for row in rows), value_key)
-        for row in rows:
-            row.cells[name] = spelling[row.cells[name]]
+    read_labels(config, rows)
+    spelling = commonest_spellings((row.cells["center"] for row in rows), value_key)
+    for row in rows:
+        row.cells["center"] = spelling[row.cells["center"]]
     files = cache(files_by_stem)
     for number, row in enumerate(rows):
         try:
@@ -97,22 +98,26 @@ def slide_id(row: SheetRow) -> str:
     return stem(row.cells.get("slide_id") or _as_path(row.cells.get("path", "")).name)
 
 
-def _read_sheets(config: CohortConfig) -> tuple[Sheet, list[Identifier]]:
+def _read_sheets(config: CohortConfig, has_kin: bool) -> tuple[Sheet, list[Identifier]]:
     """The sample sheet with any clinical cells joined to it, and the columns of both that could name its patients."""
     assert config.samples
-    names = {str(column): name for column, name in config.columns.items()}
+    names, of_target = config.headers, [(column,) for column in config.target.columns]
     required: list[Collection[str]] = [("slide_id", "path") if config.features or config.slides else ("path",)]
-    sheets = [sheet := read_sheet(config.samples, required if config.clinical else [*required, ("label",)], names)]
+    sheets = [sheet := read_sheet(config.samples, required if config.clinical else [*required, *of_target], names)]
     if config.clinical:
-        wanted = JOINED if "label" in sheet.headers else ("label",)
-        sheets.append(read_sheet(config.clinical, [("patient_id",), wanted], names))
+        wanted: list[Collection[str]] = [group for group in of_target if group[0] not in sheet.headers]
+        if not (wanted or has_kin):
+            wanted = [(*config.target.columns, *JOINED)]
+        sheets.append(read_sheet(config.clinical, [("patient_id",), *wanted], names))
     headers = {simplified(name) for each in sheets for found in each.headers.values() for name in found}
     if absent := [name for name in names.values() if simplified(name) not in headers]:
         places = " or ".join(str(each.path) for each in sheets)
         raise SlidebagError(f"There is no column '{absent[0]}' in {places}. Correct the cohort's `columns`.")
     for row in sheet.rows:
         row.cells["slide_id"] = slide_id(row)
-    return sheet, identifiers(sheet) + (join_clinical(*sheets) if config.clinical else [])
+    return sheet, identifiers(sheet) + (
+        join_clinical(sheet, sheets[1], config.target.columns) if config.clinical else []
+    )
 
 
 def _leave_out(config: CohortConfig, rows: list[SheetRow], found: Listing) -> None:
@@ -123,8 +128,9 @@ def _leave_out(config: CohortConfig, rows: list[SheetRow], found: Listing) -> No
     missing = unlabelled(config, [row for row in rows if row.cells["slide_id"] not in found.excluded])
     if missing and config.missing == "error":
         found.problems.append(missing_labels_message(config, missing))
-    for row in missing:
-        found.excluded[row.cells["slide_id"]] = "no label" + (f" ('{text}')" if (text := row.cells["label"]) else "")
+    for row, column in missing:
+        said = f" ('{text}')" if (text := row.cells[column]) else ""
+        found.excluded[row.cells["slide_id"]] = f"no {gap_name(config, column)}{said}"
     # A slide is left out by its id, which must not take a second row with it.
     twice = [name for name, count in Counter(ids).items() if count > 1 and name in found.excluded]
     if twice := sorted(set(twice) - {stem(clean(name)) for name in config.exclude} - {""}):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from slidebag.cohorts.sheet_files import Grid, grids
@@ -44,6 +44,7 @@ class SheetRow:
     where: str
     cells: dict[str, str]  # by the names in HEADERS
     by_header: dict[str, str]  # every cell, under the sheet's own header
+    joined: dict[str, str] = field(default_factory=dict)  # where each cell lies that comes from a second sheet
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,10 @@ def read_sheet(path: Path, required: list[Collection[str]], names: Mapping[str, 
         place = f"the header of its visible worksheet '{grid.worksheet}'" if grid.worksheet else "its header"
         raise SlidebagError(
             f"{path}: no column named {wanted}; {place} has: {listing(_header(grid, top)) or 'nothing'}. "
-            "Rename the column, or name it under the cohort's `columns`."
+            "Rename the column, or name it under the cohort's `columns` or `target`."
         )
     _refuse_second_worksheet(path, required, readings)
-    simple = [simplified(cell) for cell in grid.rows[top]]
-    if twice := [name for each in headers.values() for name in each if simple.count(simplified(name)) > 1]:
+    if twice := [name for each in headers.values() for name in each if len(_called(name, grid.rows[top], names)) > 1]:
         raise SlidebagError(f"{path}: the column '{twice[0]}' appears twice. Rename or remove one.")
     return Sheet(path, headers, list(_rows(path, grid.rows, top, headers)))
 
@@ -88,13 +88,19 @@ def _columns(row: list[str], names: Mapping[str, str]) -> dict[str, list[str]]:
     """With two sheets, the user's header for patients may be only one's, so the usual ones serve the other."""
     cells = [(cell, simplified(cell)) for cell in row if cell]
     found = {}
-    for column, patterns in HEADERS.items():
-        matches = [cell for cell, simple in cells if column in names and simple == simplified(names[column])]
+    for column in [*HEADERS, *(column for column in names if column not in HEADERS)]:
+        matches = _called(names[column], row, names) if column in names else []
         if not matches and (column not in names or column == "patient_id"):
-            matches = [cell for pattern in patterns for cell, simple in cells if re.fullmatch(pattern, simple)]
+            matches = [cell for pattern in HEADERS[column] for cell, simple in cells if re.fullmatch(pattern, simple)]
         if matches:
             found[column] = list(dict.fromkeys(matches))
     return found
+
+
+def _called(name: str, row: list[str], names: Mapping[str, str]) -> list[str]:
+    """A header that the user names exactly, such as `CD8+`, is not confused with its like, `CD8-`."""
+    exact = [cell for cell in row if cell == name] if name in names.values() else []
+    return exact or [cell for cell in row if cell and simplified(cell) == simplified(name)]
 
 
 def _missing(required: list[Collection[str]], headers: Collection[str]) -> list[Collection[str]]:

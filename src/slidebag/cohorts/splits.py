@@ -1,25 +1,35 @@
 """Dividing a cohort by patient into training, validation and test slides."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 
+from slidebag.cohorts.center_folds import tested_by_center
 from slidebag.cohorts.given_splits import PARTS, Fold, from_columns, from_files
 from slidebag.cohorts.ledger import Ledger
 from slidebag.cohorts.samples import Sample
 from slidebag.config.schema import CohortConfig
 from slidebag.errors import SlidebagError, listing, raise_all, unknown
 from slidebag.naming.spelling import value_key
+from slidebag.targets.base import Target
 
 DEFAULT_FOLDS = 5
 
 
-def make_folds(config: CohortConfig, samples: list[Sample], ledger: Ledger, notes: list[str]) -> list[Fold]:
+def make_folds(
+    config: CohortConfig, target: Target, samples: list[Sample], ledger: Ledger, notes: list[str]
+) -> list[Fold]:
     outer = _outer_folds(config, samples, ledger, notes)
     names = [Path(fold.name).name for fold in outer]
     folds = [fold if fold.val else _with_validation(fold, config.val_fraction, ledger, names) for fold in outer]
-    strata = {ledger.stratum(sample.label) for sample in samples}
-    raise_all(problem for fold in folds for problem in _problems(fold, strata, ledger.stratum))
+    # A cohort that is tested elsewhere says so, or has a split column that names no test slide.
+    untested = not any(fold.test for fold in folds) and not (config.test_fraction or config.folds or config.splits)
+    gaps = [gap for fold in folds for gap in _gaps(fold, PARTS[:2] if untested else PARTS, target)]
+    if gaps and target.advice:
+        gaps = [f"{config.clinical or config.samples}: {target.advice}"]
+    elif gaps and config.holdout_center:
+        gaps.append("Where one centre is too little to test on, `group_folds: center` holds out several at a time.")
+    raise_all([*gaps, *(leak for fold in folds for leak in _leaks(fold))])
     return folds
 
 
@@ -32,6 +42,11 @@ def _outer_folds(config: CohortConfig, samples: list[Sample], ledger: Ledger, no
         return from_files(config, samples, notes)
     if config.holdout_center:
         return [holding_out(f"centre {name} held out", _at_center(name, samples)) for name in config.holdout_center]
+    if config.group_folds:
+        tests = tested_by_center(config, samples, ledger, DEFAULT_FOLDS)
+        return [holding_out(f"fold {n} of {len(tests)}, by centre", test) for n, test in enumerate(tests, start=1)]
+    if config.test_fraction == 0:
+        return [holding_out("0% test split", [])]
     if share := config.test_fraction:
         name = f"{share:.0%} test split"
         return [holding_out(name, ledger.assign(f"test {share}", samples, {"train": 1 - share, "test": share})["test"])]
@@ -58,20 +73,19 @@ def _with_validation(fold: Fold, share: float, ledger: Ledger, all_names: list[s
     return Fold(fold.name, parts["train"], parts["val"], fold.test)
 
 
-def _problems(fold: Fold, strata: set[str], stratum: Callable[[str], str]) -> list[str]:
-    sides, problems = defaultdict(list), []
+def _gaps(fold: Fold, parts: tuple[str, ...], target: Target) -> Iterator[str]:
+    for part in parts:
+        if lacking := target.lacks([sample.label for sample in getattr(fold, part)]):
+            yield f"{fold.name}: the {part} part has {lacking}"
+
+
+def _leaks(fold: Fold) -> Iterator[str]:
+    sides = defaultdict(list)
     for part in PARTS:
-        samples = getattr(fold, part)
-        for patient in {sample.patient for sample in samples}:
+        for patient in {sample.patient for sample in getattr(fold, part)}:
             sides[patient].append(part)
-        if absent := strata - {stratum(sample.label) for sample in samples}:
-            problems.append(
-                f"{fold.name}: the {part} part has no slide labelled {listing(sorted(absent))}. Every part needs "
-                "every class: add patients, use fewer folds, or merge or drop the class with `relabel`."
-            )
     if leaks := sorted(f"{patient} ({' and '.join(parts)})" for patient, parts in sides.items() if len(parts) > 1):
-        problems.append(
+        yield (
             f"{fold.name}: these patients are on both sides of the split: {listing(leaks, 100)}. "
             "Move all of a patient's slides into one part."
         )
-    return problems

@@ -4,7 +4,6 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from math import inf, prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     import torch
 
 Found = TypeVar("Found")
+Opened = dict[tuple, Any]  # what each reading of a slide gave, for cohorts that share slides
 USUAL_WIDTH = 1024  # for weights that are not here yet
 
 
@@ -42,10 +42,11 @@ def check_project(path: Path) -> None:
     problems += plan.expand(plan.targets)
     graph = plan.graph
     shapes: dict[str, tuple[int, ...]] = {}
+    opened: Opened = {}
     for cohort in graph.cohorts.values():
         _describe(graph, cohort)
         if not cohort.config.synthetic:
-            shapes |= _inspect(cohort, problems)
+            shapes |= _inspect(cohort, problems, opened)
     problems += _twins(graph, shapes)
     tasks = [job.task for job in graph.jobs.values()]
     specs = {task.weights.key: task.weights for task in tasks if isinstance(task, WeightsTask)}
@@ -90,23 +91,21 @@ def _describe(graph: Graph, cohort: Cohort) -> None:
         print(f"  Left out, {reason}: {listing(names, len(names))}")
 
 
-def _inspect(cohort: Cohort, problems: list[str]) -> dict[str, tuple[int, ...]]:
+def _inspect(cohort: Cohort, problems: list[str], opened: Opened) -> dict[str, tuple[int, ...]]:
     """Each slide's tile count, or each imported file's shape."""
     if cohort.config.features:
-        from slidebag.features.importing import read_foreign
-
         # One at a time, since torch's list of safe types is global.
-        shapes = _open_each(cohort, lambda sample: read_foreign(sample.path).shape, 1, problems)
+        shapes = _open_each(cohort, _foreign_shape, 1, problems, opened)
         kinds = Counter(f"{shape[1]} features per tile" for _, shape in shapes)
         print("  " + listing(f"{count} with {kind}" for kind, count in kinds.most_common()))
         if len(kinds) > 1:
             problems.append(f"{cohort.config.features} mixes {listing(kinds)}. Extract all of them with one encoder.")
         if cohort.has_slides_behind:
-            grids = _open_each(cohort, _foreign_grid, 1, problems)
+            grids = _open_each(cohort, _foreign_grid, 1, problems, opened)
             if unplaced := [sample.id for sample, grid in grids if not grid]:
                 print(f"  No heatmaps, since their feature files have no coordinates: {listing(unplaced)}")
         return {sample.key: shape for sample, shape in shapes}
-    tiled = _open_each(cohort, partial(_tile, tiling=cohort.config.tiles), allocated_cores(), problems)
+    tiled = _open_each(cohort, _tile, allocated_cores(), problems, opened)
     kinds = Counter(f"{mpp:.3g} µm/px (tiled at {grid.mpp:.3g})" for _, (grid, mpp) in tiled)
     print("  " + listing(f"{count} with {kind}" for kind, count in kinds.most_common()))
     if counts := [len(grid.coords) for _, (grid, _) in tiled]:
@@ -117,13 +116,22 @@ def _inspect(cohort: Cohort, problems: list[str]) -> dict[str, tuple[int, ...]]:
 
 
 def _open_each(
-    cohort: Cohort, read: Callable[[Sample], Found], workers: int, problems: list[str]
+    cohort: Cohort, read: Callable[[Sample, Tiling], Found], workers: int, problems: list[str], known: Opened
 ) -> list[tuple[Sample, Found]]:
     def attempt(sample: Sample) -> Found | Exception:
-        try:
-            return read(sample)
-        except Exception as error:
-            return error
+        key = (
+            read,
+            cohort.config.tiles.key,
+            sample.key,
+            sample.slide,
+            sample.annotation and (sample.annotation, sample.label),
+        )
+        if key not in known:
+            try:
+                known[key] = read(sample, cohort.config.tiles)
+            except Exception as error:
+                known[key] = error
+        return known[key]
 
     opened = []
     with progress_bars() as progress:
@@ -145,7 +153,13 @@ def _tile(sample: Sample, tiling: Tiling) -> tuple[Grid, float]:
         return lay_tiles(slide, tiling, sample.tissue), slide.mpp
 
 
-def _foreign_grid(sample: Sample) -> Grid | None:
+def _foreign_shape(sample: Sample, _: Tiling) -> tuple[int, ...]:
+    from slidebag.features.importing import read_foreign
+
+    return read_foreign(sample.path).shape
+
+
+def _foreign_grid(sample: Sample, _: Tiling) -> Grid | None:
     from slidebag.features.placing import foreign_grid
 
     assert sample.slide

@@ -1,31 +1,48 @@
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from slidebag.commands.inputs import named_slides
+from slidebag.commands.patients import patients_of
 from slidebag.commands.prediction_table import PredictionTable
 from slidebag.devices import lease
 from slidebag.errors import SlidebagError, listing
+from slidebag.evaluation.familiarity import distance_cells
 from slidebag.features.importing import attributes_of
 from slidebag.features.placing import foreign_grid
 from slidebag.files import atomic, write_json
 from slidebag.graph.resources import gpu_present
-from slidebag.models.predictor import Model, SlidePrediction
+from slidebag.models.prediction import SlidePrediction
+from slidebag.models.predictor import Model
 from slidebag.naming.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES, files_under, is_feature_file
+from slidebag.naming.spelling import slide_names
 from slidebag.plugins import blaming_plugins
 from slidebag.progress import Advance, failure, for_each
 from slidebag.report.heatmaps import geojson, heatmap, top_tiles
+from slidebag.slides.grid import Grid
 from slidebag.slides.slide import open_slide
 from slidebag.store.fingerprints import slide_fingerprint
+from slidebag.store.manifests import bag_of
 
 ANSWERS = {True: "yes", False: "no", None: "unknown"}
 
 
 def predict_slides(
-    folder: Path, given: list[Path], out: Path, behind: Path | None, mpp: float | None, gpu: bool, plugins: list[Path]
+    folder: Path,
+    given: list[Path],
+    out: Path,
+    behind: Path | None,
+    sheet: Path | None,
+    mpp: float | None,
+    gpu: bool,
+    plugins: list[Path],
 ) -> None:
-    """Every slide gets a row, with the reason if it failed. The table is saved after each, so nothing is lost.
+    """Every bag gets a row, with the reason if it failed. The table is saved after each, so nothing is lost.
 
-    `behind` is the folder of the slides that feature files were made from.
+    `behind` is the folder of the slides that feature files were made from, and `sheet` names the slides' patients.
     """
     with lease(None, gpu and gpu_present()) as device:
         model = Model(folder, device, plugins)
@@ -35,60 +52,90 @@ def predict_slides(
             pictured = named_slides([behind]) | pictured
             if absent := [name for name in slides if name not in pictured]:
                 raise SlidebagError(f"{behind} has no slide for {listing(absent)}. Add them, or leave out --slides.")
-        chances = [f"p_{name}" for name in model.classes]
-        columns = ["slide_id", "prediction", *chances, "tiles", "dropped_tiles", "error", "model", "note"]
-        table = PredictionTable(out / "predictions.csv", model.name, [*columns, "training_slide", "fingerprint"])
-        shared = {"note": " ".join(model.about.notes)}
+        patients = patients_of(slides, sheet)
+        bags, notes = _bags(model, slides, patients, is_told=bool(sheet)), " ".join(model.about.notes)
+        answers = list(model.target.predicted(np.empty((0, model.target.outputs)), np.empty(0, int)))
+        columns = ["slide_id", *answers, "tiles", "dropped_tiles", "error", "model", "note", "training_slide"]
+        columns += ["fingerprint", "patient_id", *distance_cells(None)]
+        table = PredictionTable(out / "predictions.csv", model.name, columns, f"{model.unit}_id")
 
         def work(name: str, _: Advance) -> None:
-            earlier = table.earlier(name)
+            earlier, paths = table.earlier(name), [slides[each] for each in bags[name]]
+            patient, row = patients[bags[name][0]], {"slide_id": slide_names(bags[name]), "note": notes}
+            row |= {"patient_id": patient} if sheet or patient != name else {}
             try:
                 with blaming_plugins():
-                    found, content = model.predict(slides[name], mpp), f"sha:{slide_fingerprint(slides[name])}"
-                row: dict[str, Any] = dict(zip(chances, found.probabilities.values(), strict=True))
-                if earlier.get("prediction") and not _same_slide(earlier, content, row):
+                    found = model.predict(paths, mpp)
+                content = f"sha:{bag_of(sorted(map(slide_fingerprint, paths)))}"
+                if earlier.get("prediction") and not _same_bag(earlier, content, found):
                     raise SlidebagError(
-                        f"{slides[name]} is not the slide '{name}' that {table.path} already has. Rename it, use "
-                        "another --out, or delete that row."
+                        f"{listing(paths)} is not the {model.unit} '{name}' that {table.path} already has. Rename it, "
+                        "use another --out, or delete that row."
                     )
-                if name in pictured:
-                    _save_pictures(found, slides[name], pictured[name], mpp, out / name)
+                for each, scores, grid in zip_longest(bags[name], found.by_slide(found.scores), found.grids):
+                    if each in pictured:
+                        _save_pictures(scores, grid, slides[each], pictured[each], mpp, out / each)
             except Exception as error:
-                cause = failure(slides[name], error)
+                cause = failure(listing(paths), error)
                 if not earlier.get("prediction"):
-                    table.put(name, shared | {"error": cause})
+                    table.put(name, row | {"error": cause})
                 raise SlidebagError(cause) from error
-            row |= {"prediction": found.label, "tiles": len(found.scores), "dropped_tiles": found.dropped_tiles}
-            table.put(name, shared | row | {"training_slide": ANSWERS[found.training_slide], "fingerprint": content})
+            counts = {"tiles": len(found.scores), "dropped_tiles": found.dropped_tiles}
+            known = {"training_slide": ANSWERS[found.training_slide], "fingerprint": content}
+            table.put(name, row | found.columns | counts | known | distance_cells(found.distance))
             seen = "; the model saw this slide in training, so this is no test of it" if found.training_slide else ""
-            print(f"{name}: {found.label} ({found.probabilities[found.label]:.3f}){seen}")
+            far = (
+                f"; unlike the training slides (distance {found.distance:.1f}), so do not rely on it"
+                if found.unfamiliar
+                else ""
+            )
+            print(f"{name}: {found.words}{seen}{far}")
 
-        for_each(list(slides), "Slides", work)
+        for_each(list(bags), f"{model.unit.title()}s", work)
 
 
-def _same_slide(earlier: dict[str, str], content: str, chances: dict[str, float]) -> bool:
-    """A row without a fingerprint can only be known by its probabilities."""
+def _bags(model: Model, slides: Collection[str], patients: dict[str, str], is_told: bool) -> dict[str, list[str]]:
+    """The slides of each row."""
+    if model.unit == "slide":
+        return {name: [name] for name in slides}
+    if not is_told and (alone := [name for name in slides if patients[name] == name]):
+        print(
+            f"Note: each of {listing(alone, 5)} counts as a patient. If some are one patient's, say so with --patients."
+        )
+    if lacking := [name for name in patients if name not in slides]:
+        print(f"Note: the sheet has further slides of these patients, which were not given: {listing(lacking)}.")
+    bags = defaultdict(list)
+    for name in slides:
+        bags[patients[name]].append(name)
+    return bags
+
+
+def _same_bag(earlier: dict[str, str], content: str, found: SlidePrediction) -> bool:
+    """A row without a fingerprint can only be known by its numbers."""
     if earlier.get("fingerprint"):
         return earlier["fingerprint"] == content
+    numbers = {column: value for column, value in found.columns.items() if isinstance(value, float)}
     try:
-        return all(abs(float(earlier[column]) - chance) < 1e-4 for column, chance in chances.items())
+        return all(abs(float(earlier[column]) - number) < 1e-4 for column, number in numbers.items())
     except (KeyError, ValueError):
         return False
 
 
-def _save_pictures(found: SlidePrediction, source: Path, slide_path: Path, mpp: float | None, stem: Path) -> None:
+def _save_pictures(
+    scores: np.ndarray, own: Grid | None, source: Path, slide_path: Path, mpp: float | None, stem: Path
+) -> None:
     with open_slide(slide_path, mpp) as slide:
-        if not (grid := found.grid or foreign_grid(source, slide)):
+        if not (grid := own or foreign_grid(source, slide)):
             print(f"{source} has no coordinates, so it gets no heatmap.")
             return
-        made_from = attributes_of(source).get("fingerprint") if found.grid and source != slide_path else None
+        made_from = attributes_of(source).get("fingerprint") if own and source != slide_path else None
         if made_from and not made_from.startswith(slide_fingerprint(slide_path)):
             raise SlidebagError(f"{source} was not made from {slide_path}. Give --slides the slides that were encoded.")
         pictures = {
-            "heatmap": heatmap(slide, grid.coords, grid.footprint, found.scores),
-            "top_tiles": top_tiles(slide, grid, found.scores),
+            "heatmap": heatmap(slide, grid.coords, grid.footprint, scores),
+            "top_tiles": top_tiles(slide, grid, scores),
         }
-        write_json(Path(f"{stem}.geojson"), geojson(grid, found.scores, slide.offset), sort_keys=False)
+        write_json(Path(f"{stem}.geojson"), geojson(grid, scores, slide.offset), sort_keys=False)
     for kind, picture in pictures.items():
         with atomic(Path(f"{stem}.{kind}.png")) as temporary:
             picture.save(temporary, compress_level=1)

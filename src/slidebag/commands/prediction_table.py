@@ -15,12 +15,13 @@ from slidebag.naming.spelling import id_key
 class PredictionTable:
     """Batches of slides can share a folder, but models cannot: their pictures would replace each other's."""
 
-    def __init__(self, path: Path, model: str, columns: list[str]) -> None:
-        self.path, self.model, self.columns = path, model, columns
+    def __init__(self, path: Path, model: str, columns: list[str], key: str) -> None:
+        """`key` is the column that names a row."""
+        self.path, self.model, self.columns, self.key = path, model, columns, key
         self._read()
 
     def earlier(self, name: str) -> dict[str, str]:
-        """The cells of this slide's row, if it has one."""
+        """The cells of this bag's row, if it has one."""
         header, rows = self._read()
         number = self._find(header, rows, name, None)
         return {} if number is None else dict(zip(header, rows[number], strict=False))
@@ -34,9 +35,10 @@ class PredictionTable:
             number = self._find(header, rows, name, cells.get("fingerprint"))
             rows = [row + [""] * (len(header) - len(row)) for row in [*rows, *([[]] if number is None else [])]]
             row = rows[-1 if number is None else number]
-            cells = cells | {"slide_id": name, "model": self.model}
+            cells = cells | {self.key: name, "model": self.model}
+            kept = ["note"] if cells.get("patient_id") else ["note", "patient_id"]  # the user may have filled them in
             for column in self.columns:
-                if column != "note" or not row[header.index(column)]:
+                if not row[header.index(column)] or column not in kept:
                     row[header.index(column)] = spreadsheet_text(cells.get(column, ""))
             csv.writer(text := io.StringIO(), lineterminator="\n").writerows([header, *rows])
             write_text(self.path, text.getvalue())
@@ -58,14 +60,13 @@ class PredictionTable:
             raise SlidebagError(f"{self.path} holds another model's predictions. Use another --out, or move that file.")
         return header, rows
 
-    @staticmethod
-    def _find(header: list[str], rows: list[list[str]], name: str, fingerprint: str | None) -> int | None:
+    def _find(self, header: list[str], rows: list[list[str]], name: str, fingerprint: str | None) -> int | None:
         """By name; or, for the same file, by what a spreadsheet has left of the name."""
         cells = [dict(zip(header, row, strict=False)) for row in rows]
         for number, row in enumerate(cells):
-            if row.get("slide_id", "").casefold() == spreadsheet_text(name).casefold():
+            if row.get(self.key, "").casefold() == spreadsheet_text(name).casefold():
                 return number
         same_file = (
             number for number, row in enumerate(cells) if fingerprint and row.get("fingerprint") == fingerprint
         )
-        return next((number for number in same_file if id_key(cells[number]["slide_id"]) == id_key(name)), None)
+        return next((number for number in same_file if id_key(cells[number].get(self.key, "")) == id_key(name)), None)

@@ -17,7 +17,7 @@ from slidebag.store.receipts import lock_results
 from slidebag.store.tasks import StainTask, TileTask, TrainTask
 
 # Splits, logs and whatever users put under results/ themselves are never touched.
-STORES = "synthetic tiles weights stains features runs dictionaries predictions receipts manifests"
+STORES = "synthetic tiles weights stains features runs dictionaries predictions profiles receipts manifests"
 OURS = re.compile(r".*\b[0-9a-f]{16}(-[0-9a-f]{8})?\.(h5|safetensors|json)|synthetic_\w+\.(tif|geojson)|\.partial-.*")
 
 

@@ -1,7 +1,7 @@
 """Resolving `from`: an experiment is a chain of stages, and a setting goes to the stages that it concerns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from slidebag.errors import SlidebagError, unknown
 from slidebag.methods.base import METHODS, Method, methods_giving
 from slidebag.records import Strict, validated
 from slidebag.store.specs import Choice, Features, Tiling, Training, Weights
-from slidebag.targets.base import Target
+from slidebag.targets.base import TARGETS, Target
+from slidebag.targets.rules import Policy
 from slidebag.transforms.base import AUGMENTATIONS, STAINS, Stain
 
 # The settings that all stages have in common, with their defaults.
@@ -33,7 +34,7 @@ SHARED: dict[str, Any] = {
     **{name: field.default for stain in STAINS.values() for name, field in stain.model_fields.items()},
     "augment": "none",
     "seeds": 3,
-    "decision": "argmax",
+    **Policy().model_dump(),
 }
 # These describe one particular encoder.
 CHECKPOINT_SETTINGS = ("weights", "encoder_args", "normalization", "pooling", "input_size")
@@ -45,11 +46,12 @@ class Stage:
 
     kind: type[Method]
     stated: dict[str, Any]
+    target: type[Target] = TARGETS.default
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         chosen: dict[str, Any] = {"aggregator": AGGREGATORS.default.name, "recipe": "default"} | self.stated
-        defaults = AGGREGATORS[chosen["aggregator"]].defaults(chosen["recipe"])
+        defaults = AGGREGATORS[chosen["aggregator"]].defaults(chosen["recipe"]) | self.target.training
         epochs = (defaults | self.kind.training | chosen)["epochs"]
         return defaults | self.kind.training_for(epochs) | self.method.model_dump() | chosen
 
@@ -65,16 +67,19 @@ class Stage:
 
     @property
     def overruled(self) -> dict[str, Any]:
-        """The aggregator's options that the method decides."""
-        return {} if self.kind.tile_losses else AGGREGATORS[self.settings["aggregator"]].without_tile_losses
+        """The aggregator's options that the method or the target decides. Losses on single tiles need classes."""
+        keeps = self.kind.tile_losses and self.target.has_classes
+        return {} if keeps else AGGREGATORS[self.settings["aggregator"]].without_tile_losses
 
     @cached_property
     def training(self) -> Training:
         return validated(Training, _fields_of(Training, self.settings), f"aggregator '{self.settings['aggregator']}'")
 
-    def loss(self, target: type[Target] | Target) -> str:
-        if (name := self.settings["loss"]) not in target.losses:
-            raise SlidebagError(f"aggregator '{self.settings['aggregator']}': {unknown('loss', name, target.losses)}")
+    @property
+    def loss(self) -> str:
+        if (name := self.settings["loss"]) not in (losses := self.target.losses):
+            where = f"aggregator '{self.settings['aggregator']}', with a {self.target.name} target"
+            raise SlidebagError(f"{where}: {unknown('loss', name, losses)}")
         return name
 
 
@@ -101,6 +106,14 @@ class Experiment:
     @property
     def upstream(self) -> "Experiment | None":
         return Experiment(self.shared, self.stages[:-1]) if len(self.stages) > 1 else None
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(**_fields_of(Policy, self.shared))
+
+    def for_target(self, kind: type[Target]) -> "Experiment":
+        """With that one's defaults. Any change of settings comes first."""
+        return Experiment(self.shared, tuple(replace(stage, target=kind) for stage in self.stages))
 
     def with_settings(self, changes: dict[str, Any]) -> "Experiment":
         shared, stated = dict(self.shared), [dict(stage.stated) for stage in self.stages]

@@ -11,7 +11,7 @@ from slidebag.components import Component, Registry
 from slidebag.errors import raise_all, unknown
 from slidebag.methods.base import METHODS
 from slidebag.records import Strict
-from slidebag.targets.base import TARGETS
+from slidebag.targets.base import TARGETS, Target
 from slidebag.transforms.base import STAINS
 
 
@@ -54,6 +54,29 @@ def known_loss(name: str) -> str:
     if name not in (losses := [loss for each in TARGETS.values() for loss in each.losses]):
         raise ValueError(unknown("name", name, losses))
     return name
+
+
+def known_figure(*kinds: str) -> AfterValidator:
+    """Those, or one of a target's own."""
+
+    def known(name: str) -> str:
+        if name not in (names := [*kinds, *(kind for each in TARGETS.values() for kind in each.plots)]):
+            raise ValueError(unknown("name", name, names))
+        return name
+
+    return AfterValidator(known)
+
+
+def chosen_target(written: Any) -> Target:
+    """Its `kind`, and the keys which that kind takes."""
+    if not isinstance(written, dict | str):
+        raise ValueError("give its `kind` and its columns, as in {kind: regression, column: age}.")
+    options = dict(written) if isinstance(written, dict) else {"kind": written}
+    kind = TARGETS[TARGETS.known(str(options.pop("kind", TARGETS.default.name)))]
+    keys = ["kind", *(name for name in kind.model_fields if name not in Target.model_fields)]
+    if strangers := [key for key in options if key not in keys]:
+        raise ValueError(" ".join(unknown("key", key, keys) for key in strangers))
+    return kind.model_validate(options)
 
 
 def or_none(registry: Registry) -> AfterValidator:

@@ -12,15 +12,19 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PlainSerializer,
     PositiveFloat,
     PositiveInt,
     model_validator,
 )
 
 from slidebag.aggregators.base import AGGREGATORS, Aggregator
+from slidebag.config.inheritance import SCHEMES, with_parents
 from slidebag.config.options import (
     check_declaration,
+    chosen_target,
     components_with_options,
+    known_figure,
     known_loss,
     known_recipe,
     or_none,
@@ -34,6 +38,8 @@ from slidebag.methods.base import METHODS
 from slidebag.plugins import use_plugins
 from slidebag.records import Share, Strict, validated
 from slidebag.store import specs
+from slidebag.targets.base import TARGETS, Target, Unit
+from slidebag.targets.rules import Decision
 from slidebag.transforms.base import AUGMENTATIONS, CORRUPTERS, STAINS
 
 
@@ -41,6 +47,10 @@ def _file_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise ValueError(f"'{name}' names a file: use only letters, digits, '_', '.' and '-'.")
     return name
+
+
+def _as_written(target: Target) -> dict[str, Any]:
+    return {"kind": target.name} | target.model_dump(exclude_defaults=True)
 
 
 Name = Annotated[str, AfterValidator(_file_name)]
@@ -51,6 +61,7 @@ Column = Literal["slide_id", "path", "label", "patient_id", "split", "center", "
 
 
 class CohortConfig(Strict):
+    parent: str | None = Field(default=None, alias="from")
     samples: UserPath | None = None
     synthetic: specs.Synthetic | None = None
     clinical: UserPath | None = None
@@ -58,13 +69,16 @@ class CohortConfig(Strict):
     slides: UserPath | None = None
     features: UserPath | None = None
     tiles: specs.Tiling = specs.Tiling()
+    target: Annotated[Target, BeforeValidator(chosen_target), PlainSerializer(_as_written)] = TARGETS.default()
+    unit: Unit | None = None
     classes: list[str] | None = None
     relabel: dict[str, str | None] = {}
     missing: Literal["error", "exclude"] = "error"
     exclude: Annotated[list[str], OneOrMore] = []
     splits: Annotated[list[UserPath], OneOrMore] = []
     folds: int | None = Field(default=None, ge=2, le=100)
-    test_fraction: Share | None = None
+    group_folds: Literal["center", "centre"] | None = None
+    test_fraction: float | None = Field(default=None, ge=0, lt=1)
     holdout_center: Annotated[list[str], OneOrMore] = []
     val_fraction: Share = 0.15
     split_seed: int = 0
@@ -75,10 +89,36 @@ class CohortConfig(Strict):
     def _choose_one(self) -> Self:
         if (self.samples is None) == (self.synthetic is None):
             raise ValueError("give `samples`, the path of the sample sheet (or `synthetic` in its place).")
-        schemes = [name for name in ("splits", "folds", "test_fraction", "holdout_center") if getattr(self, name)]
-        if len(schemes) > 1:
+        schemes = [name for name in SCHEMES if getattr(self, name) not in (None, [])]
+        if len(schemes) > 1 and schemes != ["folds", "group_folds"]:
             raise ValueError(f"{' and '.join(schemes)} each decide the split: keep one.")
         return self
+
+    @model_validator(mode="after")
+    def _fits_its_target(self) -> Self:
+        target = self.target
+        if self.synthetic and target != TARGETS.default():
+            raise ValueError("a synthetic cohort has only its own classes. Remove `target`.")
+        if self.classes and not target.has_classes:
+            raise ValueError(f"a {target.name} target has no classes. Remove `classes`.")
+        if target.unit and self.unit not in (None, target.unit):
+            raise ValueError(f"a {target.name} target is always by {target.unit}. Remove `unit`.")
+        if target.columns["label"] and "label" in self.columns:
+            raise ValueError("`target` and `columns.label` each name the column to predict: keep one.")
+        return self
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The user's own, for each column that has one."""
+        return {str(column): name for column, name in [*self.columns.items(), *self.target.columns.items()] if name}
+
+    @property
+    def bags_by(self) -> Unit:
+        return self.unit or self.target.unit or "slide"
+
+    @property
+    def by_patient(self) -> bool:
+        return self.bags_by == "patient"
 
 
 class NormalizationConfig(Strict):
@@ -127,7 +167,8 @@ class Settings(Strict):
     stain: Annotated[str, or_none(STAINS)] | None = None
     augment: Annotated[str, or_none(AUGMENTATIONS)] | None = None
     seeds: Annotated[int, Field(ge=1, le=100)] | Annotated[list[NonNegativeInt], Field(min_length=1)] | None = None
-    decision: Literal["argmax", "youden"] | None = None
+    decision: Decision | None = None
+    calibrate: bool | None = None
 
     aggregator: Annotated[str, AfterValidator(AGGREGATORS.known)] | None = None
     recipe: Annotated[str, AfterValidator(known_recipe)] | None = None
@@ -204,14 +245,17 @@ class TableConfig(Strict):
     published: list[Published] = []
 
 
+OF_AN_EXPERIMENT = ("selection", "tsne", "attention", "corruptions")
+
+
 class FigureConfig(Strict):
-    kind: Literal["bars", "severity", "selection", "tsne", "attention", "corruptions"]
+    kind: Annotated[str, known_figure("bars", "severity", *OF_AN_EXPERIMENT)]
     table: str | None = None
     experiment: str | None = None
 
     @model_validator(mode="after")
     def _has_its_subject(self) -> Self:
-        needed, unused = ("table", "experiment") if self.kind in ("bars", "severity") else ("experiment", "table")
+        needed, unused = ("experiment", "table") if self.kind in OF_AN_EXPERIMENT else ("table", "experiment")
         if not getattr(self, needed) or getattr(self, unused):
             raise ValueError(f"a '{self.kind}' figure takes `{needed}`, and no `{unused}`.")
         return self
@@ -230,6 +274,14 @@ class Config(Plugins):
     figures: dict[Name, FigureConfig] = {}
     targets: Annotated[list[str], OneOrMore] | None = None
 
+    def family(self, cohort: str) -> list[str]:
+        """The cohorts that `from` links it to, itself among them."""
+
+        def root(name: str) -> str:
+            return root(parent) if (parent := self.cohorts[name].parent) else name
+
+        return [name for name in self.cohorts if root(name) == root(cohort)]
+
 
 def load_config(data: dict[str, Any], where: str = "config") -> Config:
     """This runs its plug-ins, whose components the rest of it may name."""
@@ -237,7 +289,7 @@ def load_config(data: dict[str, Any], where: str = "config") -> Config:
     use_plugins(validated(Plugins, {"plugins": data.get("plugins", [])}, where).plugins)
     for aggregator in AGGREGATORS.supplied.values():
         check_aggregator_settings(aggregator)
-    return validated(Config, data, where)
+    return validated(Config, with_parents(data, where), where)
 
 
 @cache

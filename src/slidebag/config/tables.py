@@ -53,7 +53,7 @@ def table_cells(config: Config, name: str, table: TableConfig) -> list[CellConfi
                 if experiment["cohort"] not in config.cohorts:
                     raise SlidebagError(f"{where}: {unknown('cohort', experiment['cohort'], config.cohorts)}")
                 varied = {key: changes[key] for key in shared | row.set.stated | own}
-                reference = _reference(block, number, experiment, len(table.rows))
+                reference = _reference(config, block, number, experiment, len(table.rows))
                 reference = None if reference is None else len(cells) + reference
                 label = row.label or row.experiment
                 block.append((number, CellConfig(row.experiment, label, experiment, varied, chosen, reference, shared)))
@@ -61,14 +61,23 @@ def table_cells(config: Config, name: str, table: TableConfig) -> list[CellConfi
     return cells
 
 
-def _reference(block: list[tuple[int, CellConfig]], row: int, experiment: Experiment, rows: int) -> int | None:
-    """The first row's cell that agrees with this one on most of its varied settings. In a lone row, the first."""
-    if row == 0:
-        return 0 if block and rows == 1 else None
-    firsts = [cell for number, cell in block if number == 0]
-    own = {name: experiment[name] for name in {name for cell in firsts for name in cell.varied}}
-    agreement = [sum(own[name] == value for name, value in cell.varied.items()) for cell in firsts]
-    return agreement.index(max(agreement))
+def _reference(
+    config: Config, block: list[tuple[int, CellConfig]], row: int, experiment: Experiment, rows: int
+) -> int | None:
+    """The first row's cell that agrees with this one on most of its varied settings. In a lone row, the first.
+
+    Only cells with its kind of target count.
+    """
+
+    def kind(each: Experiment) -> str:
+        return config.cohorts[each["cohort"]].target.name
+
+    alike = [place for place, (_, cell) in enumerate(block) if kind(cell.experiment) == kind(experiment)]
+    if not alike or block[alike[0]][0] == row:
+        return alike[0] if alike and rows == 1 else None
+    firsts = {place: block[place][1] for place in alike if block[place][0] == block[alike[0]][0]}
+    own = {name: experiment[name] for name in {name for cell in firsts.values() for name in cell.varied}}
+    return max(firsts, key=lambda place: sum(own[name] == value for name, value in firsts[place].varied.items()))
 
 
 def _values(config: Config, name: str, values: list[Any] | str, where: str) -> list[Any]:

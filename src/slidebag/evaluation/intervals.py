@@ -7,13 +7,11 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from slidebag.evaluation.results import CellResult
+from slidebag.sampling import CROSSED_VARIANCE
 
 RESAMPLES = 2000
 QUANTILE = 0.975
 LEAST_PATIENTS = 5
-# Under cross-validation two patients each shape the other's prediction, which up to doubles the variance that a
-# bootstrap of finished predictions sees. On noise it does double it.
-CROSSED_VARIANCE = 2
 # A sample in which every patient is ranked or called rightly has no variance, but its population may have. So the
 # variance is given this much of one patient who is wholly wrong.
 DOUBT = 0.25
@@ -28,7 +26,8 @@ class Resampled:
     observed: np.ndarray  # (R, M)
     resampled: np.ndarray  # (R, B, M)
     patients: np.ndarray  # (M,) how many each metric rests on: for most, those of the rarest class
-    leverage: np.ndarray  # (M,) how far one of those patients can move it
+    leverage: np.ndarray  # (M,) how far one of those patients can move it, as a share of its range
+    ranges: np.ndarray  # (M, 2) its least and its most
     crossed: bool  # whether some run trained on another's test slides
 
 
@@ -44,49 +43,62 @@ def resample(result: CellResult) -> Resampled:
     target = result.target
     values = np.empty((len(result.runs), 1 + RESAMPLES, len(target.metrics)))
     for number, run in enumerate(result.runs):
-        shares = weights[:, run.slides] / np.bincount(run.slides)[run.slides]  # pooled folds may test a slide twice
+        shares = weights[:, run.bags] / np.bincount(run.bags)[run.bags]  # pooled folds may test a bag twice
         values[number] = target.score(result.outcome(run), shares)
     runs = [(run.scored.fold, run.scored.seed) for run in result.runs]
     patients, reach = np.array(target.support(result.labels[result.used], result.patients[result.used])).T
     leverage = reach / np.maximum(patients, 1)
-    return Resampled(target.metrics, runs, values[:, 0], values[:, 1:], patients, leverage, result.cell.crossed)
+    ranges, crossed = np.array(target.ranges), result.cell.crossed
+    return Resampled(target.metrics, runs, values[:, 0], values[:, 1:], patients, leverage, ranges, crossed)
 
 
 def summarize(values: Resampled) -> dict[str, float]:
-    """The mean and standard deviation over runs, and an interval for that mean over patients.
-
-    It is Wilson's interval for a share of n cases, with the n at which a share has the bootstrap's variance.
-    """
+    """The mean and standard deviation over runs, and an interval for that mean over patients."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # NaN stands for what is undefined
         mean, spread = np.nanmean(values.observed, axis=0), np.nanstd(values.observed, axis=0, ddof=1)
-        variance = _variance(np.nanmean(values.resampled, axis=0), values)
-        cases = (mean * (1 - mean) + DOUBT * values.leverage) / variance
-        pull = ndtri(QUANTILE) ** 2 / cases
-        centre, margin = mean + pull / 2, np.sqrt(pull * (mean * (1 - mean) + pull / 4))
-    limits = np.where(values.patients >= LEAST_PATIENTS, [centre - margin, centre + margin] / (1 + pull), np.nan)
-    columns = {"": mean, "_sd": spread, "_low": limits[0].clip(0, 1), "_high": limits[1].clip(0, 1)}
+        resampled = np.nanmean(values.resampled, axis=0)
+        bounded, unbounded = _wilson(mean, resampled, values), _on_a_log_scale(mean, resampled, values)
+    limits = np.where(np.isfinite(values.ranges[:, 1]), bounded, unbounded)
+    low, high = np.where(values.patients >= LEAST_PATIENTS, limits, np.nan)
+    columns = {"": mean, "_sd": spread, "_low": low, "_high": high}
     return {
         name + suffix: float(column[n]) for n, name in enumerate(values.metrics) for suffix, column in columns.items()
     }
 
 
+def _wilson(mean: np.ndarray, resampled: np.ndarray, values: Resampled) -> np.ndarray:
+    """(2, M): Wilson's interval for a share of n cases, with the n at which a share has the bootstrap's variance."""
+    least, span = values.ranges[:, 0], np.ptp(values.ranges, axis=1)
+    share = (mean - least) / span
+    cases = (share * (1 - share) + DOUBT * values.leverage) / _variance(resampled / span, values)
+    pull = ndtri(QUANTILE) ** 2 / cases
+    centre, margin = share + pull / 2, np.sqrt(pull * (share * (1 - share) + pull / 4))
+    return least + span * ([centre - margin, centre + margin] / (1 + pull)).clip(0, 1)
+
+
+def _on_a_log_scale(mean: np.ndarray, resampled: np.ndarray, values: Resampled) -> np.ndarray:
+    """(2, M): Student's interval, for an error that has no upper limit."""
+    factor = np.exp(_student(values.patients) * np.sqrt(_variance(resampled / mean, values)))
+    return np.array([mean / factor, mean * factor])
+
+
 def paired_difference(values: Resampled, reference: Resampled) -> tuple[float, float, float]:
-    """The mean AUC gained over the reference, with its interval. Both have the same seeds and test slides.
+    """The first metric's mean gain over the reference, with its interval. Both have the same seeds and test slides.
 
     The margins for patients and for seeds are each Student's, and add in squares (Banerjee 1961). One seed leaves only
     the patients.
     """
-    seeds = np.unique([seed for _, seed in values.runs])
+    seeds, span = np.unique([seed for _, seed in values.runs]), np.ptp(values.ranges[0])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         own, other = (np.nanmean(each.resampled, axis=0) for each in (values, reference))
         worse = max(values, reference, key=lambda each: each.crossed)
-        squared = (_student(values.patients) ** 2 * _variance(own - other, worse))[0]
+        squared = span**2 * (_student(values.patients) ** 2 * _variance((own - other) / span, worse))[0]
     if len(seeds) > 1:
-        gains = [_mean_auc(values, seed) - _mean_auc(reference, seed) for seed in seeds]
+        gains = [_mean_of(values, seed) - _mean_of(reference, seed) for seed in seeds]
         squared += _student(len(seeds)) ** 2 * np.var(gains, ddof=1) / len(seeds)
     gain = values.observed[:, 0].mean() - reference.observed[:, 0].mean()
     margin = np.sqrt(squared) if values.patients[0] >= LEAST_PATIENTS else np.nan
-    return float(gain), float(np.maximum(gain - margin, -1)), float(np.minimum(gain + margin, 1))
+    return float(gain), float(np.maximum(gain - margin, -span)), float(np.minimum(gain + margin, span))
 
 
 def _variance(resampled: np.ndarray, values: Resampled) -> np.ndarray:
@@ -98,5 +110,5 @@ def _student(count: np.ndarray | int) -> np.ndarray:
     return stdtrit(np.asarray(count) - 1, QUANTILE)
 
 
-def _mean_auc(values: Resampled, seed: int) -> float:
+def _mean_of(values: Resampled, seed: int) -> float:
     return float(values.observed[[own == seed for _, own in values.runs], 0].mean())

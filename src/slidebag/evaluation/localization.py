@@ -38,12 +38,12 @@ class Outlines:
 
 def localization(result: CellResult, outlines: Outlines) -> dict[str, float]:
     """Means over runs and outlined slides: each slide's tile-level AUCs, and whether its top K holds a lesion tile."""
-    if not result.cell.placed or not any(slide.annotation for slide in result.truth):
+    if not result.cell.placed or not any(slide.annotation for slide in result.slides):
         return {}
     values: dict[str, list[float]] = {column: [] for column in COLUMNS}
     for run in result.runs:
         for number, tiles in result.tiles(run).items():
-            slide = result.truth[number]
+            slide = result.slides[number]
             if not (tiles and slide.annotation) or outlines.shape(slide, tiles).is_empty:
                 continue
             lesion = outlines.lesion_tiles(slide, tiles)

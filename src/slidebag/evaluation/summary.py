@@ -1,4 +1,4 @@
-"""A table's numbers: a row for each cell, a row for each cell and centre, and a row for each prediction."""
+"""A table's numbers: a row for each cell, for each of its centres and classes, and for each prediction."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,49 +11,60 @@ from slidebag.evaluation.centers import confounding
 from slidebag.evaluation.comparison import Comparison, compare
 from slidebag.evaluation.intervals import LEAST_PATIENTS, Resampled, resample, summarize
 from slidebag.evaluation.localization import Outlines, localization
+from slidebag.evaluation.prediction_rows import prediction_rows
 from slidebag.evaluation.results import CellResult
 from slidebag.graph.outputs import Cell, TableTask
 
 NO_CENTER = "(no centre)"
+ENSEMBLE = "ensemble_"  # before the columns of the exported model
+BY_CLASS = ("auc", "auprc", "sensitivity", "specificity")
+Measured = tuple[CellResult, Resampled]
 
 
 @dataclass(frozen=True)
 class Summary:
     cells: pd.DataFrame
     centers: pd.DataFrame  # indexed by cell
+    classes: pd.DataFrame  # likewise
     predictions: pd.DataFrame
     validation: pd.DataFrame
+    ensembles: pd.DataFrame
 
 
 def summarize_table(table: TableTask) -> Summary:
-    rows, by_center, predictions, validation, outlines = [], [], [], [], Outlines()
-    references: dict[int, tuple[CellResult, Resampled]] = {}
-    needed = {cell.reference for cell in table.cells}
+    rows, by_center, by_class, predictions, validation, ensembles = [], [], [], [], [], []
+    references: dict[int, tuple[Measured, Measured | None]] = {}
+    needed, outlines = {cell.reference for cell in table.cells}, Outlines()
     for number, cell in enumerate(table.cells):
-        result = CellResult.load(cell)
-        values, identity = resample(result), _identity(table, cell)
+        result, identity = CellResult.load(cell), _identity(table, cell)
+        values, distances = resample(result), result.distances()
+        model = (ensemble, resample(ensemble)) if (ensemble := result.ensemble()) else None
         if number in needed:
-            references[number] = result, values
-        reference, comparison = "", Comparison()
+            references[number] = (result, values), model
+        reference, comparison, its_model = "", Comparison(), None
         if cell.reference is not None:
-            reference = table.describe(table.cells[cell.reference])
-            comparison = compare(result, values, *references[cell.reference])
-        row = identity | _scores(result, values) | {"diverged": len(cell.runs) - len(result.runs)}
-        row |= {"reference": reference, "auc_diff_seeds": comparison.seeds or np.nan}
-        row |= dict(zip(("auc_diff", "auc_diff_low", "auc_diff_high"), comparison.numbers, strict=True))
-        row |= localization(result, outlines) | audit(result) | confounding(result)
+            reference, its_model = table.describe(table.cells[cell.reference]), references[cell.reference][1]
+            comparison = compare(result, values, *references[cell.reference][0])
+        row = identity | _scores(result, values) | _threshold(result) | {"diverged": len(cell.runs) - len(result.runs)}
+        row |= {"reference": reference, f"{values.metrics[0]}_diff_seeds": comparison.seeds or np.nan}
+        row |= _gain(values, comparison) | localization(result, outlines) | audit(result) | confounding(result)
+        row |= {"unfamiliar": np.mean([each > 1 for each in distances.values()])} if distances else {}
+        if model:
+            row |= _exported(model, its_model)
+            ensembles += prediction_rows(model[0], identity, distances, by_run=False)
         row |= {f"published_{name}": value for name, value in cell.published.items()}
         remarks = [_one_class(row), *_gaps(result, values), comparison.remark]
         rows.append(row | {"remarks": "; ".join(filter(None, remarks))})
-        for center in result.centers if len(result.centers) > 1 else []:
-            by_center.append({"cell": number} | identity | _center(result.at_center(center), center))
-        predictions += _predictions(result, identity)
+        by_center += [{"cell": number} | identity | each for each in _centers(result)]
+        by_class += [{"cell": number} | identity | each for each in _classes(result)]
+        predictions += prediction_rows(result, identity, distances)
         if cell.test_set == table.cells[0].test_set:  # on other test sets the cell has the same runs
-            validation += _predictions(CellResult.load(cell, validation=True), identity)
-    centers = pd.DataFrame(by_center).set_index("cell") if by_center else pd.DataFrame()
-    return Summary(
-        pd.DataFrame(rows), centers, _joined(predictions), _joined(validation).drop(columns="test_set", errors="ignore")
+            validation += prediction_rows(CellResult.load(cell, validation=True), identity, {})
+    centers, classes = (
+        pd.DataFrame(each).set_index("cell") if each else pd.DataFrame() for each in (by_center, by_class)
     )
+    validated = _joined(validation).drop(columns="test_set", errors="ignore")
+    return Summary(pd.DataFrame(rows), centers, classes, _joined(predictions), validated, _joined(ensembles))
 
 
 def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
@@ -66,42 +77,65 @@ def _identity(table: TableTask, cell: Cell) -> dict[str, Any]:
 
 
 def _scores(result: CellResult, values: Resampled) -> dict[str, Any]:
-    classes = result.target.classes
+    runs, pooled = list(map(result.outcome, result.runs)), result.pooled if result.runs else None
+    facts = result.target.facts(runs, pooled, result.cell.crossed)
+    return {"n": len(result.used), "runs": len(result.runs)} | summarize(values) | facts
+
+
+def _threshold(result: CellResult) -> dict[str, float]:
+    found = [each for run in result.runs if (each := run.rule.threshold_of(result.target.positive)) is not None]
+    return {"threshold": float(np.mean(found))} if found else {}
+
+
+def _gain(values: Resampled, comparison: Comparison) -> dict[str, float]:
     return {
-        "n": len(result.used),
-        "runs": len(result.runs),
-        **summarize(values),
-        "positive_class": classes[result.target.positive] if len(classes) == 2 else "",
-        "one_class_runs": sum(len(set(run.decided)) == 1 < len(set(result.labels[run.slides])) for run in result.runs),
+        f"{values.metrics[0]}_diff{end}": each
+        for end, each in zip(("", "_low", "_high"), comparison.numbers, strict=True)
     }
 
 
-def _center(result: CellResult, center: str) -> dict[str, Any]:
-    values = resample(result)
-    return {"center": center or NO_CENTER} | _scores(result, values) | {"remarks": "; ".join(_gaps(result, values))}
+def _exported(model: Measured, reference: Measured | None) -> dict[str, Any]:
+    scores = (
+        _scores(*model)
+        | _threshold(model[0])
+        | _gain(model[1], compare(*model, *reference) if reference else Comparison())
+    )
+    shown = {*model[0].target.shown_facts, "threshold"}
+    return {
+        ENSEMBLE + name: value
+        for name, value in scores.items()
+        if name in shown or (name.startswith(model[1].metrics) and not name.endswith("_sd"))
+    }
+
+
+def _centers(result: CellResult) -> list[dict[str, Any]]:
+    found = []
+    for center in result.centers if len(result.centers) > 1 else []:
+        values = resample(own := result.at_center(center))
+        found.append(
+            {"center": center or NO_CENTER} | _scores(own, values) | {"remarks": "; ".join(_gaps(own, values))}
+        )
+    return found
+
+
+def _classes(result: CellResult) -> list[dict[str, Any]]:
+    """Each against the rest, if there are over two."""
+    found = []
+    for number, name in enumerate(result.target.classes) if len(result.target.classes) > 2 else []:
+        values = resample(own := result.of_class(number))
+        scores = {column: value for column, value in summarize(values).items() if column.startswith(BY_CLASS)}
+        about = {"class": name, "n": int(own.labels[own.used].sum())}
+        found.append(about | scores | {"remarks": "; ".join(_gaps(own, values))})
+    return found
 
 
 def _one_class(row: dict[str, Any]) -> str:
-    return f"{row['one_class_runs']} of {row['runs']} runs predict one class" if row["one_class_runs"] else ""
+    return f"{row['one_class_runs']} of {row['runs']} runs predict one class" if row.get("one_class_runs") else ""
 
 
 def _gaps(result: CellResult, values: Resampled) -> list[str]:
     """Why a number or an interval is not there."""
-    rarest = int(values.patients[0])
-    if not result.runs or rarest >= LEAST_PATIENTS:
-        return []
-    if not rarest:
-        return ["no AUC: a class has no test slide"]
-    return [f"no AUC interval: a class has only {rarest} test patient{'s' if rarest > 1 else ''}"]
-
-
-def _predictions(result: CellResult, identity: dict[str, Any]) -> list[pd.DataFrame]:
-    classes, frames = result.target.classes, []
-    for run in result.runs:
-        slides = [result.truth[number] for number in run.slides]
-        columns = identity | {"fold": run.scored.fold, "seed": run.scored.seed}
-        columns |= {"slide_id": [slide.id for slide in slides], "label": [classes[slide.label] for slide in slides]}
-        columns |= {"prediction": [classes[number] for number in run.decided]}
-        columns |= {f"p_{name}": run.probabilities[:, number] for number, name in enumerate(classes)}
-        frames.append(pd.DataFrame(columns).sort_values("slide_id"))
-    return frames
+    rarest, heading, lacking = int(values.patients[0]), result.target.heading, np.isnan(values.observed[:, 0]).sum()
+    if result.runs and rarest < LEAST_PATIENTS:
+        return [f"no {heading}{' interval' * (lacking < len(result.runs))}: {result.target.scarcity(rarest)}"]
+    return [f"{lacking} of {len(result.runs)} runs have no {heading}, and are left out of it"] if lacking else []

@@ -1,9 +1,11 @@
 """Reading stored tile scores."""
 
+from typing import Any
+
 import numpy as np
 
 
-def for_class(scores: np.ndarray, number: int) -> np.ndarray:
+def for_class(scores: np.ndarray, number: Any) -> np.ndarray:
     """(N,) from an aggregator's tile scores, which may be the same for every class."""
     return scores[number] if scores.ndim == 2 else scores
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, partial
+from pathlib import Path
 
-from slidebag.config.experiments import SHARED
 from slidebag.config.schema import Published
 from slidebag.config.settings_in_effect import refuse_one_run_twice
 from slidebag.config.tables import OWN, CellConfig
@@ -14,7 +14,8 @@ from slidebag.graph.jobs import Inputs, Job, merged
 from slidebag.graph.outputs import Cell, Scored, TableTask
 from slidebag.graph.runs import FoldAndSeed, Runs, scoring_job
 from slidebag.graph.test_sets import TestSet, test_set
-from slidebag.store.specs import Prediction
+from slidebag.store.specs import Prediction, Profile
+from slidebag.targets.rules import Policy
 
 
 class TablePlanner:
@@ -24,52 +25,43 @@ class TablePlanner:
 
     def table(
         self, name: str, title: str, configs: list[CellConfig], published: Sequence[Published] = ()
-    ) -> tuple[TableTask, list[Job]]:
+    ) -> tuple[TableTask, Inputs]:
         """Scoring is quick beside loading the bags, so one job scores all the cells that share a test set."""
-        cells, notes = [], []
+        cells, notes, averaging = [], [], []
         wanted: dict[TestSet, list[Prediction]] = defaultdict(list)
         inputs: dict[TestSet, list[Inputs]] = defaultdict(list)
         seen: dict[tuple, CellConfig] = {}
+        is_shifted = any(config.test_set != OWN for config in configs)
         for config in configs:
             runs = Runs(self.graph, config.experiment)
             tested = self.test_set(config.test_set, runs.cohort)
-            predictions = runs.predictions(tested.by_fold, tested.corruption, tested.source.has_slides_behind)
-            outcome = runs.cohort, tested, runs.is_thresholded, *(each.key for each in predictions.values())
+            scored, predictions, jobs = _scored(runs, tested, with_profiles=is_shifted)
+            outcome = runs.cohort, tested, runs.policy, *(each.prediction for each in scored)
             if (first := seen.setdefault(outcome, config)) is not config:
                 refuse_one_run_twice(name, first, config)
-            cells.append(self._cell(config, runs, tested, predictions, published))
-            wanted[tested] += [*predictions.values(), *runs.validation.values()]
-            inputs[tested].append(runs.scoring_inputs(predictions.values(), tested.source, tested.groups))
-            inputs[tested].append(runs.validation_inputs())
+            cells.append(self._cell(config, runs, tested, scored, predictions[0].features.folder, published))
+            wanted[tested] += [*predictions, *runs.validation.values(), *runs.ruling.values()]
+            inputs[tested] += [runs.scoring_inputs(predictions, tested.source, tested.groups), runs.validation_inputs()]
+            averaging.append({"profiles": jobs})
             notes += runs.cohort.notes + tested.source.notes + runs.notes
-            if config.experiment["decision"] != SHARED["decision"] and not runs.is_thresholded:
+            if config.experiment["decision"] != (runs.policy or Policy()).decision:
                 notes.append(f"{runs.cohort.name} has over two classes, so no threshold is fitted: the likeliest wins.")
         jobs = [scoring_job(self.graph, wanted[tested], merged(inputs[tested]), tested.source) for tested in wanted]
-        return TableTask(name=name, title=title, notes=list(dict.fromkeys(notes)), cells=cells), jobs
+        task = TableTask(name=name, title=title, notes=list(dict.fromkeys(notes)), cells=cells)
+        return task, {"predictions": jobs} | merged(averaging)
 
     def _cell(
         self,
         config: CellConfig,
         runs: Runs,
         tested: TestSet,
-        predictions: dict[FoldAndSeed, Prediction],
+        scored: list[Scored],
+        features: Path,
         published: Sequence[Published],
     ) -> Cell:
         cohort = runs.cohort
         if cohort.config.features and "encoder" in config.varied:
             raise SlidebagError(f"Cohort '{cohort.name}' has imported features, so `encoder` cannot vary. Remove it.")
-        scored = [
-            Scored(
-                seed=seed,
-                fold=fold,
-                split=run.split,
-                prediction=predictions[fold, seed].path,
-                validation=runs.validation[fold, seed].path,
-                run=run.path,
-                dictionary=run.dictionary.path if run.dictionary else None,
-            )
-            for (fold, seed), run in runs.runs.items()
-        ]
         return Cell(
             experiment=config.name,
             label=config.label,
@@ -80,19 +72,48 @@ class TablePlanner:
             cohorts=[cohort.name, tested.source.name],
             corruption=tested.corruption,
             target=cohort.target.choice,
-            thresholded=runs.is_thresholded,
-            crossed=tested.source is cohort and cohort.is_cross_validated,
+            unit=cohort.config.bags_by,
+            policy=runs.policy,
+            crossed=tested.crossed,
             tiling=None if cohort.config.features else cohort.config.tiles,
             placed=not cohort.config.features or tested.source.has_slides_behind,
             cascade=runs.selector is not None,
-            features=next(iter(predictions.values())).features.folder,
+            features=features,
             runs=scored,
             published=_published_values(config, published) if cohort.is_as_published else {},
-            truth=self.graph.truth(tested.slides, cohort, tested.source),
-            training_truth=self.graph.truth(cohort.training, cohort, cohort),
-            validation_truth=self.graph.truth(cohort.validated, cohort, cohort),
+            truth=self.graph.truth(tuple(tested.by_fold), cohort, tested.source),
+            training_truth=self.graph.truth(tuple(cohort.training_sets), cohort, cohort),
+            validation_truth=self.graph.truth(tuple(cohort.val_sets), cohort, cohort),
             reference=config.reference,
         )
+
+
+def _scored(runs: Runs, tested: TestSet, with_profiles: bool) -> tuple[list[Scored], list[Prediction], list[Job]]:
+    """Where each run leaves its results; their predictions for test slides; and the jobs that make their profiles."""
+    shown = tested.corruption, tested.source.has_slides_behind
+    own = runs.predictions(tested.by_fold, *shown)
+    whole = {} if tested.crossed else runs.predictions([tested.slides] * len(tested.by_fold), *shown)
+    seen: dict[FoldAndSeed, Profile] = {}
+    profiles, jobs = seen, []
+    if with_profiles:
+        seen, first = runs.seen_profiles()
+        profiles, second = runs.profiles(tested.slides, tested.source, tested.groups, tested.corruption)
+        jobs = [first, second]
+    scored = [
+        Scored(
+            **dict(runs.fitting(key, seen)),
+            fold=key[0],
+            seed=key[1],
+            prediction=own[key].path,
+            validation=runs.validation[key].path,
+            whole=whole[key].path if whole else None,
+            tested=profiles[key].path if profiles else None,
+            run=run.path,
+            dictionary=run.dictionary.path if run.dictionary else None,
+        )
+        for key, run in runs.runs.items()
+    ]
+    return scored, [*own.values(), *whole.values()], jobs
 
 
 def _published_values(cell: CellConfig, published: Sequence[Published]) -> dict[str, float]:

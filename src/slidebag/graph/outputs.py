@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from pydantic import PositiveInt
 
@@ -19,10 +19,14 @@ from slidebag.store.paths import (
     TABLES,
     VALIDATION,
     centers_path,
+    classes_path,
+    ensembles_path,
     sections_path,
 )
 from slidebag.store.specs import Choice, Corruption, Run, Tiling
 from slidebag.store.tasks import Task
+from slidebag.targets.base import Unit
+from slidebag.targets.rules import Policy
 
 FILES = {
     "table": [TABLES / "{}.csv", TABLES / "{}.md", TABLES / "{}.tex", PREDICTIONS / "{}.csv", VALIDATION / "{}.csv"],
@@ -41,7 +45,8 @@ def written_files(step: str, name: str) -> list[Path]:
     """All that the output's job may write. In a model's folder, that leaves out whatever the user has put there."""
     if step == "model":
         return [path for path in sorted((MODELS / name).glob("*")) if MODEL_FILE.fullmatch(path.name)]
-    return output_files(step, name) + ([sections_path(name), centers_path(name)] if step == "table" else [])
+    further = (sections_path, centers_path, classes_path, ensembles_path) if step == "table" else ()
+    return output_files(step, name) + [path(name) for path in further]
 
 
 def stamp_path(step: str, name: str) -> Path:
@@ -68,25 +73,40 @@ class OutputTask(Task):
 
 
 class Truth(Strict):
-    """What is known about a slide. Only tables and figures are told this about test slides."""
+    """What is known about a bag. Only tables and figures are told this about test slides."""
 
     id: str
     key: str
-    label: int
-    class_name: str
+    label: int | float | tuple[float, int]  # its target's value
+    class_name: str  # that as text
+    stratum: str
     patient: str
     center: str
     annotation: str | None
+    parts: tuple["Truth", ...] = ()  # a patient's slides
+
+    @property
+    def slides(self) -> tuple["Truth", ...]:
+        return self.parts or (self,)
 
 
-class Scored(Strict):
+class Fitting(Strict):
+    """What a run's Rule, and its distance from the training data, are fitted on."""
+
+    split: str
+    ruled_by: Path | None  # its prediction for a part of that split, if it has a Rule
+    seen: Path | None  # the profile of its cohort's training and validation slides
+
+
+class Scored(Fitting):
     """Where one run of a cell left its results."""
 
     seed: int
     fold: int
-    split: str
     prediction: Path
     validation: Path  # its prediction for the validation slides
+    whole: Path | None  # and for all the cell's test slides, unless some run has trained on those
+    tested: Path | None  # their profile
     run: Path
     dictionary: Path | None
 
@@ -103,7 +123,8 @@ class Cell(Strict):
     cohorts: list[str]  # trained on, and tested on
     corruption: Corruption | None
     target: Choice
-    thresholded: bool  # whether each run's calls use a threshold from its validation slides
+    unit: Unit
+    policy: Policy | None  # if a Rule is fitted
     crossed: bool  # whether some of its runs train on others' test slides
     tiling: Tiling | None
     placed: bool  # whether its tiles' places are known: it has slides, perhaps behind imported features
@@ -140,12 +161,12 @@ class FigureTask(OutputTask):
     table: TableTask
 
 
-class ModelDescription(Strict):
+class ModelDescription(Policy):
     """What model.json says about a model."""
 
     experiment: str
     target: Choice
-    decision: Literal["argmax", "youden"]
+    unit: Unit = "slide"
     top_k: PositiveInt | None
     runs: list[Run]
     notes: list[str]
@@ -155,7 +176,8 @@ class ModelTask(OutputTask):
     STEP = "model"
 
     model: ModelDescription
-    validation: list[Path]  # each run's prediction for its validation slides, if its threshold is fitted on them
+    policy: Policy | None
+    fittings: list[Fitting]  # one for each run
 
 
 class CohortSummary(Strict):
@@ -163,13 +185,13 @@ class CohortSummary(Strict):
     patients: int
     slides: str  # the manifest of their ids, by key
     folds: int
-    counts: list[tuple[str, str, str, int]]  # part, centre, label, slides
+    counts: list[tuple[str, str, str, int]]  # part, centre, stratum, slides
     tiling: Tiling | None
     excluded: dict[str, str]
     notes: list[str]
 
     def count_table(self) -> tuple[list[str], list[list[str]]]:
-        """Slides of each label in each part of the split, overall and by centre."""
+        """Slides of each stratum in each part of the split, overall and by centre."""
         counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         for part, center, label, slides in self.counts:
             counts[part, ""][label] += slides

@@ -34,6 +34,7 @@ from slidebag.graph.resources import Load
 from slidebag.graph.runs import Runs, scoring_job
 from slidebag.graph.staleness import Audit
 from slidebag.store.paths import LOCATIONS, STORE, manifest_path, sections_path
+from slidebag.targets.base import TARGETS, Target
 
 OutputName = tuple[str, str]  # such as ("table", "main")
 
@@ -50,14 +51,21 @@ class Plan:
         for experiment in experiments.values():
             selector_of(config, experiment)
         self._makers: dict[OutputName, Callable[[], Job]] = {}
-        tables = config.tables or {"experiments": TableConfig(rows=[Row(experiment=name) for name in experiments])}
+        self._brought: dict[str, str] = {}  # the table that brings each figure along
+        tested = [name for name, each in experiments.items() if config.cohorts[each["cohort"]].test_fraction != 0]
+        rows = [Row(experiment=name) for name in tested]
+        tables = config.tables or ({"experiments": TableConfig(rows=rows)} if rows else {})
         cells = {name: table_cells(config, name, table) for name, table in tables.items()}
         raise_all(unused_settings(config, experiments, cells))
+        named = [*experiments.values(), *(cell.experiment for each in cells.values() for cell in each)]
+        self.graph.in_use = {experiment["cohort"] for experiment in named}
         for name, table in tables.items():
             self._makers["table", name] = partial(self._table, name, table, cells[name])
-            self._makers["figure", f"{name}_roc"] = partial(self._table_figure, f"{name}_roc", "roc", name)
+            for kind in (next(iter(target.plots)) for target in self._targets(cells[name])):
+                self._makers["figure", f"{name}_{kind}"] = partial(self._table_figure, f"{name}_{kind}", kind, name)
+                self._brought[f"{name}_{kind}"] = name
         for name, figure in config.figures.items():
-            self._makers["figure", name] = self._figure_maker(name, figure, list(tables))
+            self._makers["figure", name] = self._figure_maker(name, figure, cells)
         self._makers |= {("model", name): partial(self._model, name, each) for name, each in experiments.items()}
         self._makers["report", "report"] = self._report
         names = [name for _, name in self._makers]
@@ -65,10 +73,10 @@ class Plan:
 
     @property
     def targets(self) -> list[OutputName]:
-        """What `all` builds. A table brings its ROC curves."""
+        """What `all` builds. A table brings its targets' first figure."""
         chosen = self.config.targets
         return [
-            key for key in self._makers if chosen is None or key[1] in chosen or key[1].removesuffix("_roc") in chosen
+            key for key in self._makers if chosen is None or key[1] in chosen or self._brought.get(key[1]) in chosen
         ]
 
     def expand(self, keys: Iterable[OutputName] | None = None) -> list[str]:
@@ -123,28 +131,37 @@ class Plan:
         )
 
     def _table(self, name: str, table: TableConfig, cells: list[CellConfig]) -> Job:
-        task, jobs = self._tables.table(name, table.title or name, cells, table.published)
-        return self._job(task, {"predictions": jobs})
+        return self._job(*self._tables.table(name, table.title or name, cells, table.published))
 
-    def _figure_maker(self, name: str, figure: FigureConfig, tables: list[str]) -> Callable[[], Job]:
+    def _targets(self, cells: list[CellConfig]) -> list[type[Target]]:
+        return list(dict.fromkeys(type(self.config.cohorts[cell.experiment["cohort"]].target) for cell in cells))
+
+    def _figure_maker(self, name: str, figure: FigureConfig, tables: dict[str, list[CellConfig]]) -> Callable[[], Job]:
         if not figure.table:
             return partial(self._experiment_figure, name, figure.kind, figure_cells(self.config, name, figure))
         if figure.table not in tables:
             raise SlidebagError(f"figures.{name}: {unknown('table', figure.table, tables)}")
+        if (owners := [each for each in TARGETS.values() if figure.kind in each.plots]) and (
+            owners[0] not in self._targets(tables[figure.table])
+        ):
+            raise SlidebagError(
+                f"figures.{name}: a '{figure.kind}' figure needs a table with a {owners[0].name} target."
+            )
         return partial(self._table_figure, name, figure.kind, figure.table)
 
     def _table_figure(self, name: str, kind: str, table: str) -> Job:
         source = self.output("table", table)
         assert isinstance(source.task, TableTask)
-        return self._job(FigureTask(name=name, kind=kind, table=source.task), source.inputs)
+        return self._job(
+            FigureTask(name=name, kind=kind, table=source.task), {"predictions": source.inputs["predictions"]}
+        )
 
     def _experiment_figure(self, name: str, kind: str, cells: list[CellConfig]) -> Job:
-        table, jobs = self._tables.table(name, name, cells)
+        table, inputs = self._tables.table(name, name, cells)
         if kind != "tsne" and not (table.cells[0].tiling if kind == "corruptions" else table.cells[0].placed):
             raise SlidebagError(f"figures.{name}: a '{kind}' figure shows a slide, but its cohort has only features.")
-        inputs = {"predictions": jobs}
         if kind == "corruptions":  # it needs no model
-            inputs = merged({"tiles": shard.inputs["tiles"]} for shard in jobs[0].inputs["features"])
+            inputs = merged({"tiles": shard.inputs["tiles"]} for shard in inputs["predictions"][0].inputs["features"])
         return self._job(FigureTask(name=name, kind=kind, table=table), inputs)
 
     def _model(self, name: str, experiment: Experiment) -> Job:
@@ -153,7 +170,8 @@ class Plan:
         model = ModelDescription(
             experiment=name,
             target=cohort.target.choice,
-            decision=experiment["decision"],
+            unit=cohort.config.bags_by,
+            **experiment.policy.model_dump(),
             top_k=experiment.last.method.prediction_top_k,
             runs=members,
             notes=cohort.notes + runs.notes,
@@ -163,10 +181,12 @@ class Plan:
         inputs |= merged({"weights": self.graph.weights_jobs(each, cohort)} for each in encoders)
         if cohort.config.features:  # by which it will know its training bags
             inputs["features"] = runs.validation_inputs()["features"]
-        validation = list(runs.validation.values()) if runs.is_thresholded else []
-        if validation:
-            inputs["predictions"] = [scoring_job(self.graph, validation, runs.validation_inputs(), cohort)]
-        return self._job(ModelTask(name=name, model=model, validation=[each.path for each in validation]), inputs)
+        if runs.ruling:
+            inputs["predictions"] = [scoring_job(self.graph, runs.ruling.values(), runs.validation_inputs(), cohort)]
+        seen, averaging = runs.seen_profiles()
+        fittings = [runs.fitting(key, seen) for key in runs.runs]
+        task = ModelTask(name=name, model=model, policy=runs.policy, fittings=fittings)
+        return self._job(task, inputs | {"profiles": [averaging]})
 
     def _report(self) -> Job:
         """Of the tables and figures among the targets or, if there are none, of all."""
@@ -177,6 +197,7 @@ class Plan:
         tables = [job.task for job in jobs if isinstance(job.task, TableTask)]
         figures = [job.name for job in jobs if isinstance(job.task, FigureTask)]
         cohorts = dict.fromkeys(name for table in tables for cell in table.cells for name in cell.cohorts)
+        cohorts = cohorts or {Runs(self.graph, each).cohort.name: None for each in self.experiments.values()}
         task = ReportTask(
             name="report",
             cohorts=[cohort_summary(self.graph, self.graph.cohort(name)) for name in cohorts],
@@ -196,7 +217,8 @@ def cohort_summary(graph: Graph, cohort: Cohort) -> CohortSummary:
     """An external cohort has no folds; of several, the first stands for all."""
     fold = cohort.folds[0] if cohort.is_split else None
     parts = {part: getattr(fold, part) for part in PARTS} if fold else {"all": cohort.samples}
-    counts = Counter((part, sample.center, sample.label) for part, samples in parts.items() for sample in samples)
+    strata = cohort.config.target.strata([sample.label for sample in cohort.samples])
+    counts = Counter((part, each.center, strata[each.label]) for part, samples in parts.items() for each in samples)
     return CohortSummary(
         name=cohort.name,
         patients=len({sample.patient for sample in cohort.samples}),

@@ -1,21 +1,23 @@
 """From an experiment to its runs, the jobs that train them, and the jobs that score them."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from functools import cached_property
 from math import ceil
 from typing import Any
 
 from slidebag.cohorts.cohort import Cohort
 from slidebag.cohorts.slide_sets import SlideSet
-from slidebag.config.experiments import SHARED, Experiment, selector_of
+from slidebag.config.experiments import Experiment, selector_of
 from slidebag.encoders.names import encoder_named
-from slidebag.errors import SlidebagError
 from slidebag.graph.graph import Graph
 from slidebag.graph.jobs import Inputs, Job, merged
+from slidebag.graph.outputs import Fitting
+from slidebag.graph.refusals import refuse_what_cannot_apply
 from slidebag.graph.resources import load_of
 from slidebag.graph.training_slides import TrainingSlides
-from slidebag.store.specs import Cascade, Corruption, Features, Prediction, Run
-from slidebag.store.tasks import PredictTask, TrainTask
+from slidebag.store.specs import Cascade, Corruption, Features, Prediction, Profile, Run
+from slidebag.store.tasks import PredictTask, ProfileTask, TrainTask
 
 FoldAndSeed = tuple[int, int]
 
@@ -24,9 +26,10 @@ class Runs:
     """One for each fold and seed. Making them adds their jobs, and those of earlier stages, to the graph."""
 
     def __init__(self, graph: Graph, experiment: Experiment) -> None:
-        self.graph, self.experiment = graph, experiment
-        self.cohort = graph.cohort(experiment["cohort"])
-        _refuse_what_needs_slides(experiment, self.cohort)
+        self.graph, self.cohort = graph, graph.cohort(experiment["cohort"])
+        self.experiment = experiment = experiment.for_target(type(self.cohort.target))
+        refuse_what_cannot_apply(experiment, self.cohort)
+        self.policy = self.cohort.target.policy(experiment.policy, f"Cohort '{self.cohort.name}'")
         before = Runs(graph, experiment.upstream) if experiment.upstream else None
         self.selector: Runs | None = before.selector if before else None  # of a cascade
         if not before and (stage1 := selector_of(graph.config, experiment)):
@@ -42,7 +45,6 @@ class Runs:
     def _specs(self, before: "Runs | None") -> dict[FoldAndSeed, Run]:
         stage, seeds, target = self.experiment.last, self.experiment["seeds"], self.cohort.target
         common: dict[str, Any] = {
-            "target": target.in_training(stage.loss(target)),
             "aggregator": stage.aggregator.choice,
             "training": stage.training,
             "method": stage.method.chosen_with() if before else None,
@@ -51,6 +53,7 @@ class Runs:
         runs = {}
         for number, split in enumerate(self.graph.splits(self.cohort)):
             fold = TrainingSlides(self.graph, self.cohort, self.cohort.folds[number])
+            common["target"] = target.in_training(stage.loss, self.cohort.training_values(number))
             for seed in range(seeds) if isinstance(seeds, int) else sorted(set(seeds)):
                 own: dict[str, Any]
                 if parent := before.runs[number, seed] if before else None:
@@ -110,7 +113,8 @@ class Runs:
     def predictions(
         self, by_fold: list[SlideSet], corruption: Corruption | None = None, placed: bool = False
     ) -> dict[FoldAndSeed, Prediction]:
-        slides, top_k = list(map(self.graph.listed, by_fold)), self.experiment.last.method.prediction_top_k
+        slides = [self.graph.bagged(each, self.cohort) for each in by_fold]
+        top_k = self.experiment.last.method.prediction_top_k
         return {
             (fold, seed): Prediction(
                 run=run, slides=slides[fold], corruption=corruption, top_k=top_k, placed=placed or None
@@ -122,9 +126,38 @@ class Runs:
     def validation(self) -> dict[FoldAndSeed, Prediction]:
         return self.predictions(self.cohort.val_sets)
 
-    @property
-    def is_thresholded(self) -> bool:
-        return self.cohort.target.is_thresholded(self.experiment["decision"])
+    @cached_property
+    def ruling(self) -> dict[FoldAndSeed, Prediction]:
+        """Those on which each run's Rule is fitted, if it has one."""
+        if self.policy and self.cohort.target.ruled_by == "train":
+            return {key: each.but(bare=True) for key, each in self.predictions(self.cohort.training_sets).items()}
+        return self.validation if self.policy else {}
+
+    def fitting(self, key: FoldAndSeed, seen: dict[FoldAndSeed, Profile]) -> Fitting:
+        ruled_by = self.ruling[key].path if self.ruling else None
+        return Fitting(split=self.runs[key].split, ruled_by=ruled_by, seen=seen[key].path if seen else None)
+
+    def profiles(
+        self, slides: SlideSet, source: Cohort, groups: list[SlideSet], corruption: Corruption | None = None
+    ) -> tuple[dict[FoldAndSeed, Profile], Job]:
+        """Of the features that each run scores, and the job that makes them. The slides all lie in `groups`."""
+        found = {
+            key: Profile(
+                features=run.scored_features.but(corruption=corruption).of_all_tiles, slides=self.graph.listed(slides)
+            )
+            for key, run in self.runs.items()
+        }
+        unique = tuple({each.key: each for each in found.values()}.values())
+        shards = (
+            self.graph.feature_jobs(each.features, source, group, self.jobs) for each in unique for group in groups
+        )
+        inputs, load = merged({"features": jobs} for jobs in shards), load_of(source, len(slides))
+        return found, self.graph.add(
+            "average", source.name, ProfileTask(profiles=unique), inputs, replace(load, runs=len(unique))
+        )
+
+    def seen_profiles(self) -> tuple[dict[FoldAndSeed, Profile], Job]:
+        return self.profiles(self.cohort.development, self.cohort, [self.cohort.development])
 
     def scoring_inputs(self, predictions: Collection[Prediction], source: Cohort, groups: list[SlideSet]) -> Inputs:
         """What these predictions wait for. Their slides all lie in `groups`, a part of `source`."""
@@ -143,19 +176,3 @@ def scoring_job(graph: Graph, predictions: Iterable[Prediction], inputs: Inputs,
     slides = ceil(sum(len(graph.manifests[each.slides]) for each in ordered) / len(ordered))
     load = load_of(source, slides, tuple(each.run for each in ordered))
     return graph.add("predict", source.name, PredictTask(predictions=ordered), inputs, load)
-
-
-def _refuse_what_needs_slides(experiment: Experiment, cohort: Cohort) -> None:
-    if not cohort.config.features:
-        return
-    wanted = [
-        f"`{name}: {experiment[name]}` works on pixels"
-        for name in ("stain", "augment", "selector")
-        if experiment[name] != SHARED[name]
-    ]
-    if experiment.last.method.reads_pixels:
-        wanted.append("fine-tuning works on pixels")
-    if (aggregator := experiment.last.aggregator).needs_coords:
-        wanted.append(f"`aggregator: {aggregator.name}` needs the tiles' coordinates")
-    if wanted:
-        raise SlidebagError(f"{wanted[0]}, but cohort '{cohort.name}' has only imported features. Give it slides.")

@@ -10,7 +10,7 @@ from slidebag.graph.graph import Graph
 
 class TrainingSlides:
     def __init__(self, graph: Graph, cohort: Cohort, fold: Fold) -> None:
-        self.name, self.slides, self.target = fold.name, len(fold.train), cohort.target
+        self.name, self.slides, self.target = fold.name, len(cohort.bags(fold.train)), cohort.target
         self._graph, self._cohort, self._samples = graph, cohort, fold.train
         self.outlines = cache(self._outlines)  # every seed asks
 

@@ -36,7 +36,7 @@ class TrainingSet(Protocol):
     """What a method may know of a fold's training slides while it is planned."""
 
     name: str
-    slides: int
+    slides: int  # or patients, where those are the bags
     target: Target
 
     @property
@@ -52,6 +52,7 @@ class Method(Component):
     step: ClassVar[str] = "train"  # the rule that trains its runs
     training: ClassVar[dict[str, Any]] = {}  # its own training defaults, in place of the aggregator's
     tile_losses: ClassVar[bool] = True  # whether an aggregator keeps its losses on single tiles
+    needs_classes: ClassVar[bool] = False  # whether it applies to no other target
     keeps_embeddings: ClassVar[bool] = False  # of its training bags, for a dictionary
     sees_chosen_only: ClassVar[bool] = False  # whether it scores no other tiles
     reads_pixels: ClassVar[bool] = False  # those of the tiles that it chooses; each run is then a job of its own

@@ -1,6 +1,7 @@
-"""What every aggregator's network takes and returns. N tiles, D features, C outputs: one for each class."""
+"""What every aggregator's network takes and returns. N tiles, D features, C outputs: one for each class, or one."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -21,6 +22,8 @@ class Aggregate:
 class Objective:
     """A target's loss and link."""
 
+    starts_at_zero = False  # whether a fresh run's classifier does
+
     def loss(self, logits: Tensor, label: Tensor) -> Tensor:
         """The mean loss of (C,) or (M, C) logits against one label."""
         raise NotImplementedError
@@ -36,6 +39,25 @@ class Objective:
     def lean(self, logits: Tensor) -> Tensor:
         """(M, C) logits -> (M,): how far each leans to the last output."""
         raise NotImplementedError
+
+    def examples(self, outputs: int) -> list[Any]:
+        """Two different labels, to try a network with."""
+        return [0, outputs - 1]
+
+
+class OneOutput(Objective):
+    """Of a quantity, which has no classes.
+
+    A run starts from the same answer for every bag. A weak signal would not outgrow a random start before it overfits.
+    """
+
+    starts_at_zero = True
+
+    def mean(self, logits: Tensor) -> Tensor:
+        return logits.mean(0)
+
+    def lean(self, logits: Tensor) -> Tensor:
+        return logits[:, 0]
 
 
 class BagModel(nn.Module):

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import count
 from math import ceil, inf, isfinite
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ from slidebag.store.specs import Training
 
 log = logging.getLogger(__name__)
 
-Labelled = Sequence[tuple[Hashable, int]]  # the names of bags, with their labels
+Labelled = Sequence[tuple[Hashable, Any]]  # the names of bags, with their labels as the objective takes them
 EARLIEST_STOP = 0.7  # of the epochs: the VIB paper's patience counts only past epoch 20 of 30
 
 

@@ -31,7 +31,7 @@ def build_network(aggregator: Aggregator, features: int, target: Choice) -> Netw
     network = aggregator.build(features, target.options["outputs"])
     if not isinstance(network, Network):
         raise SlidebagError(f"The aggregator '{aggregator.name}' must build a subclass of slidebag.Network.")
-    network.objective = TARGETS[target.name].objective(target.options["loss"])
+    network.objective = TARGETS[target.name].objective(target.options)
     network.needs_coords = aggregator.needs_coords
     return network
 
@@ -101,7 +101,10 @@ class Assembler:
         """The untrained model. Runs with one seed start from the same aggregator, which pairs them in comparisons."""
         torch.manual_seed(run.seed)
         network = build_network(AGGREGATORS.chosen(run.aggregator), width, run.target)
-        return method_of(run).assemble(run, network, width, self).to(self.device)
+        model = method_of(run).assemble(run, network, width, self)
+        for parameter in network.classifier.linear.parameters() if network.objective.starts_at_zero else ():
+            torch.nn.init.zeros_(parameter)
+        return model.to(self.device)
 
     def trained(self, run: Run) -> BagModel:
         path = self.locate(run.path)

@@ -59,7 +59,8 @@ def check_aggregator(aggregator: Aggregator, features: int, target: Choice, size
 
 def _aggregator_rules(build: Callable[[], Network], bag: Bag, outputs: int) -> Iterator[tuple[str, Any]]:
     """Each rule, and whether it holds. Later ones count on those before them."""
-    network, label, given = build().eval(), torch.tensor(outputs - 1), bag.tiles.clone()
+    network, given = build().eval(), bag.tiles.clone()
+    other, label = torch.tensor(network.objective.examples(outputs))
     classifier, taken = getattr(network, "classifier", None), []
     yield "keep a slidebag.Classifier in `self.classifier`", isinstance(classifier, Classifier)
     network.classifier.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0]))
@@ -74,7 +75,7 @@ def _aggregator_rules(build: Callable[[], Network], bag: Bag, outputs: int) -> I
     yield "score every tile, as (N,) or (classes, N)", first.scores.shape == (outputs, len(given))
     yield "give finite numbers", first.logits.isfinite().all() and first.scores.isfinite().all()
     with torch.no_grad():
-        again, *told = (bag.through(network, each).logits for each in (None, torch.tensor(0), label))
+        again, *told = (bag.through(network, each).logits for each in (None, other, label))
     yield "give the same logits each time in evaluation mode", torch.equal(again, first.logits)
     yield "use the label for its extra losses alone", torch.equal(*told)
 

@@ -1,8 +1,8 @@
 """Scoring new slides with an exported model, offline."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -13,6 +13,7 @@ import torch
 
 from slidebag.devices import chosen_device
 from slidebag.errors import SlidebagError, is_explainable, listing
+from slidebag.evaluation.familiarity import bag_distance, mean_feature
 from slidebag.evaluation.tile_scores import for_class, importance
 from slidebag.features.extraction import EncodedSlide
 from slidebag.features.hdf5 import read_features, read_grid
@@ -24,6 +25,7 @@ from slidebag.mil.bags import Bag
 from slidebag.models.assembly import Assembler
 from slidebag.models.encoders import Encoders
 from slidebag.models.export import INDEX, REMEDY, read_model
+from slidebag.models.prediction import Part, SlidePrediction, in_any_order
 from slidebag.models.recognition import bag_mark, slide_mark
 from slidebag.models.scoring import Scorer, Verdict
 from slidebag.naming.slide_files import is_feature_file
@@ -38,25 +40,6 @@ from slidebag.targets.base import TARGETS
 SlidePath = str | PathLike[str]
 
 
-@dataclass(frozen=True)
-class SlidePrediction:
-    """For one bag. With several slides, their tiles follow each other."""
-
-    label: str
-    probabilities: dict[str, float]  # the mean over the model's runs
-    by_run: np.ndarray  # (runs, classes)
-    embeddings: np.ndarray  # (runs, W): what each run's classifier sees. Every run has a space of its own
-    scores: np.ndarray  # (N,) each tile's importance: its rank within the bag from 0 to 1, averaged over runs
-    scores_by_class: dict[str, np.ndarray]  # the same for each class, where the aggregator tells them apart
-    grids: list[Grid]  # each slide's tile `coords` and level-0 `footprint`; none for bare features
-    dropped_tiles: int = 0
-    training_slide: bool | None = None  # whether the model trained or validated on it; None if it cannot tell
-
-    @property
-    def grid(self) -> Grid | None:
-        return self.grids[0] if len(self.grids) == 1 else None
-
-
 class Model:
     """The ensemble of an experiment's seeds and folds."""
 
@@ -64,7 +47,8 @@ class Model:
         stored = read_model(folder)
         self.about, self._trained_on, self._device = stored.about, stored.trained_on, device
         self.target, self.tiling = TARGETS.chosen(self.about.target), self.about.runs[0].features.tiling
-        self.classes = list(self.target.classes)
+        self.classes, self.unit = list(self.target.classes), self.about.unit
+        self.threshold, self._stored = stored.rule.threshold_of(self.target.positive), stored
         self.name = f"{self.about.experiment}-{fingerprint(folder / INDEX)[:8]}"
         use_plugins(plugins)
         try:
@@ -88,10 +72,7 @@ class Model:
         # Features can stand in for slides only if all runs read the same ones, and nothing else.
         alone = len(specs) == 1 and not self.about.runs[0].tuning and not self.about.runs[0].features.cascade
         self._own = next(((spec, assembler.weights_hash(spec)) for spec in specs.values() if alone), None)
-        runs = [load_about(files[run.path]) for run in self.about.runs]
-        self._width = runs[0]["width"]
-        thresholded = self.target.is_thresholded(self.about.decision)
-        self.threshold = float(np.mean([run["threshold"] for run in runs])) if thresholded else None
+        self._width = load_about(files[self.about.runs[0].path])["width"]
 
     def predict(self, slides: SlidePath | Sequence[SlidePath], mpp: float | None = None) -> SlidePrediction:
         """Several slides make one bag. Files of the model's own features, imported or encoded, can stand in for them.
@@ -102,16 +83,14 @@ class Model:
         if not paths or len({path.resolve() for path in paths}) < len(paths):
             raise SlidebagError(f"A bag takes one or more slides, each once, but got [{listing(paths)}].")
         if not self.tiling:
-            arrays = [self._fitting(read_foreign(path), path) for path in paths]
-            return self._from_features(listing(paths), Bag.of(arrays), list(map(bag_mark, arrays)))
+            arrays = [(self._fitting(read_foreign(path), path), slide_fingerprint(path)) for path in paths]
+            return _as_one_bag(paths, arrays, self._from_imported)
         if any(map(is_feature_file, paths)):
-            return self._from_own_files(paths)
+            return _as_one_bag(paths, [(slide, slide.key) for slide in map(self._own_file, paths)], self._from_encoded)
         with ExitStack() as stack:
             opened = [stack.enter_context(open_slide(path, mpp)) for path in paths]
-            laid = {slide_fingerprint(slide.path): (slide, lay_tiles(slide, self.tiling)) for slide in opened}
-            if len(laid) < len(paths):
-                raise SlidebagError(f"Some of {listing(paths)} are one slide. Give each once.")
-            return self._from_slides(listing(paths), laid)
+            laid = [((slide, lay_tiles(slide, self.tiling)), slide_fingerprint(slide.path)) for slide in opened]
+            return _as_one_bag(paths, laid, self._from_slides)
 
     def predict_features(self, features: Any, coords: Any = None) -> SlidePrediction:
         """From what `load_encoder(...).encode` gives, or from an (N, D) array or tensor of the model's own encoder.
@@ -120,7 +99,7 @@ class Model:
         """
         if isinstance(features, EncodedSlide):
             self._require_recipe("This slide", features.spec.recipe(features.weights))
-            return self._from_encoded("The slide", [features])
+            return self._from_encoded("The slide", {features.key: features})
         if self.tiling and self._own_features()[0].tuned:
             raise SlidebagError(f"The model {self.name} has a fine-tuned encoder, so it needs slides. Call `predict`.")
         array = self._fitting(checked_features(features, "The array"), "The array")
@@ -129,7 +108,7 @@ class Model:
         if coords is not None and (coords := checked_features(coords, "`coords`")).shape != (len(array), 2):
             raise SlidebagError(f"`coords` has the shape {coords.shape}. Give x and y for each of {len(array)} tiles.")
         bag = Bag.of([array], None if coords is None else [positions(coords, 1)])
-        return self._from_features("The array", bag, [] if self.tiling else [bag_mark(array)])
+        return self._from_features("The array", bag, [array], [] if self.tiling else [bag_mark(array)])
 
     def _own_features(self) -> tuple[Features, str]:
         """Their spec, and the hash of their weights."""
@@ -152,22 +131,22 @@ class Model:
                 f"{spec.tiling.mpp:g} µm/px), or give it the slide."
             )
 
-    def _from_own_files(self, paths: list[Path]) -> SlidePrediction:
-        slides = []
-        for path in paths:
-            about = attributes_of(path)
-            recipe, _, rest = str(about.get("key", "")).partition("-")
-            self._require_recipe(path, about.get("recipe", recipe))
-            grid, key = read_grid(path), about.get("fingerprint", rest).partition("-")[0]
-            assert grid
-            features = checked_features(read_features(path), path)
-            slides.append(EncodedSlide(features, grid, int(about["dropped_tiles"]), *self._own_features(), key))
-        if len({slide.key for slide in slides}) < len(slides):
-            raise SlidebagError(f"Some of {listing(paths)} are one slide. Give each once.")
-        return self._from_encoded(listing(paths), slides)
+    def _own_file(self, path: Path) -> EncodedSlide:
+        about = attributes_of(path)
+        recipe, _, rest = str(about.get("key", "")).partition("-")
+        self._require_recipe(path, about.get("recipe", recipe))
+        grid, key = read_grid(path), about.get("fingerprint", rest).partition("-")[0]
+        assert grid
+        features = checked_features(read_features(path), path)
+        return EncodedSlide(features, grid, int(about["dropped_tiles"]), *self._own_features(), key)
 
-    def _from_encoded(self, source: str, slides: list[EncodedSlide]) -> SlidePrediction:
-        found = self._from_features(source, self._bag_of(slides), [slide_mark(slide.key) for slide in slides])
+    def _from_imported(self, source: str, by_key: dict[str, np.ndarray]) -> SlidePrediction:
+        arrays = list(by_key.values())
+        return self._from_features(source, Bag.of(arrays), arrays, list(map(bag_mark, arrays)))
+
+    def _from_encoded(self, source: str, by_key: dict[str, EncodedSlide]) -> SlidePrediction:
+        slides, marks = list(by_key.values()), list(map(slide_mark, by_key))
+        found = self._from_features(source, self._bag_of(slides), [slide.features for slide in slides], marks)
         return _placed(found, slides)
 
     def _fitting(self, features: np.ndarray, source: object) -> np.ndarray:
@@ -181,18 +160,21 @@ class Model:
         coords = [positions(slide.grid.coords, slide.grid.footprint) for slide in slides]
         return Bag.of([slide.features for slide in slides], coords)
 
-    def _from_features(self, source: str, bag: Bag, marks: list[str]) -> SlidePrediction:
-        bag = bag.to(self._device)
-        return self._combine(source, [scorer(source, bag, np.asarray) for scorer in self._scorers], marks)
+    def _from_features(self, source: str, bag: Bag, slides: list[np.ndarray], marks: list[str]) -> SlidePrediction:
+        bag, means = bag.to(self._device), np.array(list(map(mean_feature, slides)))
+        verdicts = [scorer(source, bag, np.asarray) for scorer in self._scorers]
+        return self._combine(source, verdicts, [means] * len(verdicts), list(map(len, slides)), marks)
 
     def _from_slides(self, source: str, laid: dict[str, tuple[Slide, Grid]]) -> SlidePrediction:
         verdicts: dict[Scorer, Verdict] = {}
         whole: list[EncodedSlide] = []
+        means: dict[str, np.ndarray] = {}
         for found in zip(
             *(self._encoders.encode(slide, grid, key) for key, (slide, grid) in laid.items()), strict=True
         ):
             slides, spec = list(found), found[0].spec
             whole = whole or slides  # a cascade's cheap features come first
+            means[spec.key] = np.array([mean_feature(slide.features) for slide in slides])
             bag, read = self._bag_of(slides).to(self._device), partial(self._pixels, laid, slides)
             for scorer in (each for each in self._scorers if each.run.scored_features.key == spec.key):
                 verdicts[scorer] = verdict = scorer("+".join(laid), bag, read)
@@ -200,7 +182,9 @@ class Model:
                     grids = ([slide.grid for slide in each] for each in (slides, whole))
                     verdicts[scorer] = replace(verdict, tiles=among_all(verdict.tiles, *grids))
         ordered = [verdicts[scorer] for scorer in self._scorers]
-        return _placed(self._combine(source, ordered, list(map(slide_mark, laid))), whole)
+        by_run = [means[run.scored_features.of_all_tiles.key] for run in self.about.runs]
+        tiles = [len(slide.features) for slide in whole]
+        return _placed(self._combine(source, ordered, by_run, tiles, list(map(slide_mark, laid))), whole)
 
     def _pixels(self, laid: dict[str, tuple[Slide, Grid]], slides: list[EncodedSlide], rows: np.ndarray) -> np.ndarray:
         readers = [
@@ -208,29 +192,48 @@ class Model:
         ]
         return read_chosen(readers, rows)
 
-    def _combine(self, source: str, verdicts: list[Verdict], marks: list[str]) -> SlidePrediction:
-        by_run = np.stack([verdict.probabilities for verdict in verdicts])
-        if not np.isfinite(by_run).all():
+    def _combine(
+        self, source: str, verdicts: list[Verdict], means: list[np.ndarray], tiles: list[int], marks: list[str]
+    ) -> SlidePrediction:
+        """`means` are each run's (slides, D) mean features."""
+        target, stored, raw = self.target, self._stored, np.stack([verdict.prediction for verdict in verdicts])
+        if not np.isfinite(raw).all():
             raise SlidebagError(
-                f"{source} gets no finite probability from the model {self.name}. Check the scale of its features, "
+                f"{source} gets no finite prediction from the model {self.name}. Check the scale of its features, "
                 "and copy the model again."
             )
-        mean = by_run.mean(axis=0)
-        decided = self.target.decide(mean[None], self.threshold)[0]
+        mean = target.adjust(raw.mean(axis=0, keepdims=True), stored.rule)
+        calls = target.decide(mean, stored.rule)
         scores = [
             importance([{"attention": for_class(verdict.tiles["attention"], number)} for verdict in verdicts])
-            for number in range(len(self.classes))
+            for number in range(target.outputs)
         ]
+        distances = [familiar.distances(each) for familiar, each in zip(stored.familiar, means, strict=False)]
         return SlidePrediction(
-            label=self.classes[decided],
-            probabilities=dict(zip(self.classes, mean.tolist(), strict=True)),
-            by_run=by_run,
+            columns={name: np.asarray(cells).item() for name, cells in target.predicted(mean, calls).items()},
+            words=target.say(mean[0], calls[0]),
+            value=None if self.classes else mean.item(),
+            probabilities=dict(zip(self.classes, mean[0].tolist(), strict=False)),
+            by_run=np.concatenate(
+                [target.adjust(each[None], rule) for each, rule in zip(raw, stored.rules, strict=True)]
+            ),
             embeddings=np.stack([verdict.embedding for verdict in verdicts]),
-            scores=scores[self.target.positive if len(self.classes) == 2 else decided],
-            scores_by_class=dict(zip(self.classes, scores, strict=True)),
-            grids=[],
+            scores=scores[calls[0] if target.outputs > 2 else target.positive],
+            scores_by_class=dict(zip(self.classes, scores, strict=False)),
+            tiles=tiles,
+            distance=bag_distance(distances) if distances else None,
             training_slide=not self._trained_on.isdisjoint(marks) if marks and self._trained_on is not None else None,
+            grids=[],
         )
+
+
+def _as_one_bag(
+    paths: list[Path], slides: list[tuple[Part, str]], predict: Callable[[str, dict[str, Part]], SlidePrediction]
+) -> SlidePrediction:
+    """Each of the `slides` comes with its fingerprint."""
+    if len(by_key := {key: slide for slide, key in slides}) < len(slides):
+        raise SlidebagError(f"Some of {listing(paths)} are one slide. Give each once.")
+    return in_any_order(by_key, partial(predict, listing(paths)))
 
 
 def _placed(found: SlidePrediction, slides: list[EncodedSlide]) -> SlidePrediction:

@@ -17,7 +17,7 @@ from slidebag.store.specs import Run
 
 @dataclass(frozen=True)
 class Verdict:
-    probabilities: np.ndarray  # (C,)
+    prediction: np.ndarray  # (C,)
     embedding: np.ndarray  # (W,)
     tiles: dict[str, np.ndarray]  # `attention`, (N,) or (C, N), and in stages 1 and 2 `gate` and `selected`
 
@@ -50,8 +50,8 @@ class Scorer:
             tiles["attention"] = _compact(found.scores)
             if self.top_k and len(chosen) < count:
                 found = bag.only(chosen).through(self.model)
-        probabilities = self.model.aggregator.objective.link(found.logits)
-        return Verdict(probabilities.cpu().numpy(), found.embedding.flatten().cpu().numpy(), tiles)
+        prediction = self.model.aggregator.objective.link(found.logits)
+        return Verdict(prediction.cpu().numpy(), found.embedding.flatten().cpu().numpy(), tiles)
 
 
 def _compact(scores: Tensor) -> np.ndarray:

@@ -1,9 +1,19 @@
-"""Reading the model.json of formats 1 and 2, where a run's `head` held the aggregator, all options and the loss."""
+"""Reading models of earlier formats."""
 
+from statistics import fmean
 from typing import Any
+
+from slidebag.targets.rules import Rule
+
+
+def earlier_rules(runs: list[dict[str, Any]]) -> list[Rule]:
+    """The ensemble's and each run's, from what the runs' files say. Up to format 3, that was a threshold or none."""
+    thresholds: list[Any] = [run.get("threshold") for run in runs]
+    return [Rule(threshold=each) for each in [None if None in thresholds else fmean(thresholds), *thresholds]]
 
 
 def upgraded(model: dict[str, Any]) -> dict[str, Any]:
+    """In the model.json of formats 1 and 2, a run's `head` held the aggregator, all options and the loss."""
     if "classes" not in model:
         return model
     model = _with_runs_upgraded(model)

@@ -67,3 +67,8 @@ def commonest_spellings(texts: Iterable[str], key: Callable[[str], str]) -> dict
     counts = Counter(texts)
     best = {key(text): text for text in sorted(counts, key=lambda text: (counts[text], text))}
     return {text: best[key(text)] for text in counts}
+
+
+def slide_names(ids: Iterable[str]) -> str:
+    """A bag's, in one cell."""
+    return "; ".join(sorted(ids))

@@ -1,57 +1,69 @@
-"""Figures of numbers: ROC curves, bars, and IBMIL's bag embeddings."""
+"""Figures of numbers: a target's curves, bars, and IBMIL's bag embeddings."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slidebag.evaluation.audit import clustered_slides
-from slidebag.evaluation.intervals import resample, summarize
+from slidebag.evaluation.intervals import Resampled, resample, summarize
 from slidebag.evaluation.results import CellResult
 from slidebag.graph.outputs import Cell, TableTask
 from slidebag.report.style import DASHES, MARKERS, colour, panels
+from slidebag.targets.base import TARGETS
 
 
-def curves(table: TableTask) -> Figure:
-    """A panel for each block of the table, with the target's curve for each of its rows."""
-    blocks = _blocks(table)
-    crowded = max(map(len, blocks.values())) > 3  # the legend then stands beside the curves
+def curves(kind: str, table: TableTask) -> Figure:
+    """One of a target's own plots. With classes, each block of the table is a panel; otherwise each row is."""
+    blocks = _blocks([cell for cell in table.cells if kind in TARGETS[cell.target.name].plots])
+    if not TARGETS[blocks[0][1][0].target.name].has_classes:
+        named = ((title, cell, table.describe(cell, without=cell.block)) for title, cells in blocks for cell in cells)
+        blocks = [(", ".join(filter(None, (name, title))), [cell]) for title, cell, name in named]
+    crowded = max(len(cells) for _, cells in blocks) > 3  # the legend then stands beside the curves
     figure, axes = panels(len(blocks), 6.5 if crowded else 3.6, 3.6, columns=2 if crowded else 4)
-    for ax, (title, cells) in zip(axes, blocks.items(), strict=True):
+    for ax, (title, cells) in zip(axes, blocks, strict=True):
         for number, cell in enumerate(cells):
-            result, name = CellResult.load(cell), table.describe(cell, without=cell.block)
-            runs = list(map(result.outcome, result.runs))
-            result.target.plot_curve(ax, runs, name, color=colour(number), linestyle=DASHES[number % len(DASHES)])
+            style = {"color": colour(number), "linestyle": DASHES[number % len(DASHES)]}
+            draw(kind, ax, CellResult.load(cell), label=table.describe(cell, without=cell.block), **style)
         ax.set(title=title)
-        place: dict = {"loc": "center left", "bbox_to_anchor": (1, 0.5)} if crowded else {"loc": "lower right"}
-        ax.legend(title=result.target.headings[result.target.metrics[0]], title_fontsize=7.5, **place)
+        if crowded:
+            ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
 
 
+def draw(kind: str, ax: Axes, result: CellResult, label: str, **style: Any) -> None:
+    if result.runs:
+        runs = list(map(result.outcome, result.runs))
+        result.target.plot(kind, ax, runs, result.pooled, result.cell.crossed, label=label, **style)
+    else:
+        ax.plot([], [], label=f"{label}: N/A", **style)
+        ax.legend()
+
+
 def bars(table: TableTask) -> Figure:
-    """Mean AUC with its 95% interval, and a dot for each run."""
-    blocks = _blocks(table)
-    figure, axes = panels(len(blocks), 5.5, 1 + 0.4 * max(map(len, blocks.values())), columns=2)
-    for ax, (title, cells) in zip(axes, blocks.items(), strict=True):
+    """The first metric's mean with its 95% interval, and a dot for each run."""
+    blocks = _blocks(table.cells)
+    figure, axes = panels(len(blocks), 5.5, 1 + 0.4 * max(len(cells) for _, cells in blocks), columns=2)
+    for ax, (title, cells) in zip(axes, blocks, strict=True):
+        least = 0.0
         for number, cell in enumerate(cells):
             values = resample(CellResult.load(cell))
-            auc, low, high = (summarize(values)[name] for name in ("auc", "auc_low", "auc_high"))
-            ax.barh(number, auc, 0.65, color=colour(5))
+            mean, low, high = _first_metric(values)
+            ax.barh(number, mean, 0.65, color=colour(5))
             ax.plot([low, high], [number] * 2, color="black", linewidth=1)
             ax.plot(values.observed[:, 0], [number - 0.17] * len(values.runs), ".", color="black", markersize=3)
-            ax.text(0.02, number, "N/A" if np.isnan(auc) else f"{auc:.3f}", va="center")
+            ax.text(0.02, number, "N/A" if np.isnan(mean) else f"{mean:.3f}", va="center")
+            least = np.nanmin([least, low, *values.observed[:, 0]])
         ax.set_yticks(range(len(cells)), [table.describe(cell, without=cell.block) for cell in cells])
-        ax.set(
-            title=title,
-            xlim=(0, 1.01),
-            ylim=(len(cells) - 0.5, -0.5),
-            xlabel="Test AUC (line: 95% interval; dots: runs)",
-        )
+        ax.set(title=title, xlim=(1.05 * least, 1.01), ylim=(len(cells) - 0.5, -0.5))
+        ax.set_xlabel(f"Test {_headings(cells)} (line: 95% interval; dots: runs)")
     return figure
 
 
 def severity(table: TableTask) -> Figure:
-    """AUC against severity, a line for each row and corruption. The clean test set is severity 0."""
+    """The first metric against severity, a line for each row and corruption. The clean test set is severity 0."""
     lines: dict[tuple[str, tuple[str, ...]], dict[int, Cell]] = defaultdict(dict)
     clean = {table.describe(cell): cell for cell in table.cells if cell.test_set == "test"}
     for cell in table.cells:
@@ -62,12 +74,11 @@ def severity(table: TableTask) -> Figure:
     figure, (ax,) = panels(1, 5, 3.4)
     for number, ((name, corruptions), cells) in enumerate(lines.items()):
         cells = dict(sorted((cells | ({0: clean[name]} if name in clean else {})).items()))
-        values = [summarize(resample(CellResult.load(cell))) for cell in cells.values()]
-        auc, low, high = ([value[column] for value in values] for column in ("auc", "auc_low", "auc_high"))
+        mean, low, high = np.array([_first_metric(resample(CellResult.load(cell))) for cell in cells.values()]).T
         ax.fill_between(list(cells), low, high, color=colour(number), alpha=0.15, linewidth=0)
         label = f"{name}: {' + '.join(corruptions)}"
-        ax.plot(list(cells), auc, color=colour(number), marker=MARKERS[number % len(MARKERS)], label=label)
-    ax.set(xlabel="Severity (0: clean)", ylabel="Test AUC (band: 95% interval)", xticks=range(6))
+        ax.plot(list(cells), mean, color=colour(number), marker=MARKERS[number % len(MARKERS)], label=label)
+    ax.set(xlabel="Severity (0: clean)", ylabel=f"Test {_headings(table.cells)} (band: 95% interval)", xticks=range(6))
     ax.legend(loc="lower left")
     return figure
 
@@ -88,7 +99,7 @@ def tsne(table: TableTask) -> Figure:
     points, stars = points[: -len(entries)], points[-len(entries) :]
     groupings = {
         "Cluster": arrays["members"].ravel() + 1,
-        "Label": np.repeat([result.target.classes[slide.label] for slide in slides], bags.shape[1]),
+        "Label": np.repeat([slide.stratum for slide in slides], bags.shape[1]),
         "Centre": np.repeat([slide.center for slide in slides], bags.shape[1]),
     }
     groupings = {title: groups for title, groups in groupings.items() if title != "Centre" or len(set(groups)) > 1}
@@ -113,11 +124,22 @@ def nothing_to_show(reason: str) -> Figure:
     return figure
 
 
-def _blocks(table: TableTask) -> dict[str, list[Cell]]:
+def _first_metric(values: Resampled) -> list[float]:
+    """Its mean, and the limits of its interval."""
+    found = summarize(values)
+    return [found[values.metrics[0] + end] for end in ("", "_low", "_high")]
+
+
+def _headings(cells: list[Cell]) -> str:
+    return " or ".join(dict.fromkeys(TARGETS.chosen(cell.target).heading for cell in cells))
+
+
+def _blocks(cells: list[Cell]) -> list[tuple[str, list[Cell]]]:
+    """With their titles. Each has one kind of target."""
     blocks = defaultdict(list)
-    for cell in table.cells:
+    for cell in cells:
         parts = [str(value) for value in cell.block.values()]
         if cell.test_set != "test":
             parts.append(cell.test_set)
-        blocks[", ".join(parts)].append(cell)
-    return blocks
+        blocks[", ".join(parts), cell.target.name].append(cell)
+    return [(title, cells) for (title, _), cells in blocks.items()]

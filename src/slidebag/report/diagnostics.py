@@ -11,6 +11,7 @@ from PIL import Image
 from slidebag.evaluation.results import CellResult
 from slidebag.evaluation.tile_scores import importance
 from slidebag.files import load_about
+from slidebag.report.charts import draw
 from slidebag.report.heatmaps import heatmap
 from slidebag.report.style import colour, panels
 from slidebag.slides.overview import read_overview
@@ -23,16 +24,15 @@ PICTURE_SIDE = 400
 
 @dataclass(frozen=True)
 class Mistake:
-    slide: str
-    label: str
-    probability: float  # of that label, averaged over runs
-    wrong: int
-    runs: int
-    pictures: list[Image.Image]  # the slide and its heatmap, unless only features are known
+    bag: str
+    words: str
+    pictures: list[Image.Image]  # a slide and its heatmap, unless only features are known
 
 
-def training_and_confusion(result: CellResult) -> Figure:
-    figure, (curves, errors) = panels(2, 4.2, 3)
+def training_and_errors(result: CellResult) -> Figure:
+    """The losses, any confusion matrix, and each of the target's plots."""
+    target = result.target
+    figure, (curves, *others) = panels(1 + target.has_classes + len(target.plots), 3.7, 3.2, columns=3)
     for number, run in enumerate(result.runs):
         history = load_about(run.scored.run)
         epochs, best = range(1, len(history["val_loss"]) + 1), history["best_epoch"]
@@ -43,34 +43,33 @@ def training_and_confusion(result: CellResult) -> Figure:
     curves.set(xlabel="Epoch", ylabel="Loss", title="Training, a line for each run")
     curves.xaxis.set_major_locator(MaxNLocator(integer=True))
     curves.legend()
-    seeds = len({run.scored.seed for run in result.runs})
-    result.target.plot_errors(errors, list(map(result.outcome, result.runs)), seeds)
+    if target.has_classes:
+        seeds = len({run.scored.seed for run in result.runs})
+        target.plot_errors(others.pop(0), list(map(result.outcome, result.runs)), seeds)
+    for ax, (kind, title) in zip(others, target.plots.items(), strict=True):
+        draw(kind, ax, result, "all runs", color=colour(0))
+        ax.set_title(title)
     return figure
 
 
 def worst_mistakes(result: CellResult) -> list[Mistake]:
-    """Of the slides that some run got wrong, those with the least probability on their label."""
-    right, wrong = defaultdict(list), defaultdict[int, int](int)
+    answers = defaultdict(list)
     for run in result.runs:
-        for number, probabilities, decided in zip(run.slides.tolist(), run.probabilities, run.decided, strict=True):
-            right[number].append(probabilities[result.labels[number]])
-            wrong[number] += int(decided != result.labels[number])
-    worst = sorted((number for number in right if wrong[number]), key=lambda number: np.mean(right[number]))[:WORST]
-    tiles: dict[int, list] = defaultdict(list)
+        for bag, *answer in zip(run.bags.tolist(), run.predictions, run.decided, strict=True):
+            answers[bag].append(answer)
+    judged = (
+        (bag, result.target.mistake(result.labels[bag], *map(np.array, zip(*each, strict=True))))
+        for bag, each in answers.items()
+    )
+    worst = sorted(((bag, *found) for bag, found in judged if found), key=lambda each: -each[1])[:WORST]
+    tiles: dict[int, list] = {result.starts[bag]: [] for bag, *_ in worst}  # of each one's first slide
     for run in result.runs if result.cell.placed and worst else []:
-        for number, each in result.tiles(run).items():
-            if number in worst and each:
-                tiles[number].append(each)
+        for slide, each in result.tiles(run).items():
+            if slide in tiles and each:
+                tiles[slide].append(each)
     return [
-        Mistake(
-            result.truth[number].id,
-            result.target.classes[result.labels[number]],
-            float(np.mean(right[number])),
-            wrong[number],
-            len(right[number]),
-            _pictures(result.truth[number].key, tiles[number]),
-        )
-        for number in worst
+        Mistake(result.truth[bag].id, words, _pictures(result.slides[slide].key, runs))
+        for (bag, _, words), (slide, runs) in zip(worst, tiles.items(), strict=True)
     ]
 
 

@@ -28,7 +28,7 @@ def smallest_lesion(table: TableTask) -> Figure:
     if not areas:
         return nothing_to_show("No test slide has an outline." if result.runs else "Every run diverged.")
     number = min(areas, key=areas.__getitem__)
-    slide, tiles = result.truth[number], result.tiles(result.runs[0])[number]
+    slide, tiles = result.slides[number], result.tiles(result.runs[0])[number]
     lesion, chosen = outlines.lesion_tiles(slide, tiles), tiles["selected"]
     figure, axes = panels(2, 4, 4)
     _show_slide(axes, slide, tiles, outlines)
@@ -43,7 +43,7 @@ def attention_shift(table: TableTask) -> Figure:
     """IBMIL's attention minus its baseline's, binarised at zero, for the first seed.
 
     The slide is chosen without looking at either: it has the median lesion size or, without outlines, is the first
-    of the last class.
+    of the last class or the highest value.
     """
     result, baseline, outlines = CellResult.load(table.cells[0]), CellResult.load(table.cells[1]), Outlines()
     if not result.runs:
@@ -53,14 +53,15 @@ def attention_shift(table: TableTask) -> Figure:
         each for each in baseline.runs if (each.scored.fold, each.scored.seed) == (run.scored.fold, run.scored.seed)
     )
     by_size = sorted(areas, key=areas.__getitem__)
-    number = by_size[len(by_size) // 2] if areas else int(run.slides[result.labels[run.slides].argmax()])
-    tiles, before = result.tiles(run)[number], baseline.tiles(same)[number]
+    scored = result.tiles(run)
+    number = by_size[len(by_size) // 2] if areas else max(scored, key=lambda number: result.slides[number].label)
+    tiles, before = scored[number], baseline.tiles(same)[number]
     if not tiles:
         return nothing_to_show("Its feature files have no coordinates.")
     figure, axes = panels(2, 4, 4)
-    _show_slide(axes, result.truth[number], tiles, outlines)
+    _show_slide(axes, result.slides[number], tiles, outlines)
     _mark(axes[1], tiles, _weights(tiles) > _weights(before), "more attention with IBMIL")
-    axes[0].set_title(result.truth[number].id)
+    axes[0].set_title(result.slides[number].id)
     axes[1].set_title("IBMIL's attention minus the baseline's")
     _legend(axes[1])
     return figure
@@ -74,10 +75,10 @@ def _weights(tiles: Tiles) -> np.ndarray:
 def _lesion_areas(result: CellResult, outlines: Outlines) -> dict[int, float]:
     """In tiles, so that slides of different resolutions compare."""
     areas = {
-        number: outlines.shape(result.truth[number], tiles).area / float(tiles["footprint"]) ** 2
+        number: outlines.shape(result.slides[number], tiles).area / float(tiles["footprint"]) ** 2
         for run in result.runs[:1]
         for number, tiles in result.tiles(run).items()
-        if tiles and result.truth[number].annotation
+        if tiles and result.slides[number].annotation
     }
     return {number: area for number, area in areas.items() if area > 0}
 

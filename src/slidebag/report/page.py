@@ -15,11 +15,12 @@ from slidebag.evaluation.results import CellResult
 from slidebag.features import hdf5
 from slidebag.files import read_json
 from slidebag.graph.outputs import Cell, CohortSummary, ReportTask, TableTask
-from slidebag.report.diagnostics import training_and_confusion, worst_mistakes
+from slidebag.report.diagnostics import training_and_errors, worst_mistakes
 from slidebag.report.provenance import provenance
 from slidebag.slides.outliers import outliers
 from slidebag.store.manifests import read_manifest
 from slidebag.store.paths import FIGURES, sections_path
+from slidebag.targets.base import TARGETS
 
 MOST_MASKS, MOST_EXPERIMENTS = 24, 12
 
@@ -28,11 +29,15 @@ def render_report(report: ReportTask) -> str:
     environment = Environment(loader=PackageLoader("slidebag.report", "."), autoescape=True, undefined=StrictUndefined)
     environment.filters["embedded"] = embedded
     cells = [cell for table in report.tables for cell in table.cells]
+    figures = {name: FIGURES / f"{name}.png" for name in report.figures}
+    curves = {table.name: _curves(table, figures) for table in report.tables}
     return environment.get_template("report.html.jinja").render(
         notes=list(dict.fromkeys(note for cohort in report.cohorts for note in cohort.notes)),
         cohorts=[_cohort(cohort, cells) for cohort in report.cohorts],
         tables={table.name: read_json(sections_path(table.name)) for table in report.tables},
-        figures={name: FIGURES / f"{name}.png" for name in report.figures},
+        meanings=dict.fromkeys(TARGETS[cell.target.name].meaning for cell in cells),
+        curves=curves,
+        figures={name: path for name, path in figures.items() if all(path not in each for each in curves.values())},
         experiments=_experiments(report),
         provenance=provenance(),
         config=yaml.safe_dump(report.config, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110),
@@ -48,6 +53,12 @@ def embedded(picture: Path | Figure | Image.Image, width: int) -> str:
     image.thumbnail((width, 4 * width))
     image.save(data := io.BytesIO(), "webp", quality=80, method=2)
     return "data:image/webp;base64," + base64.b64encode(data.getvalue()).decode()
+
+
+def _curves(table: TableTask, figures: dict[str, Path]) -> dict[Path, str]:
+    """The figures that it brings, with their titles."""
+    firsts = (next(iter(TARGETS[cell.target.name].plots.items())) for cell in table.cells)
+    return {figures[name]: title for kind, title in firsts if (name := f"{table.name}_{kind}") in figures}
 
 
 def _cohort(cohort: CohortSummary, cells: list[Cell]) -> dict[str, Any]:
@@ -89,5 +100,5 @@ def _experiments(report: ReportTask) -> list[dict[str, Any]]:
         if (result := CellResult.load(cell)).runs:
             name = table.describe(cell.model_copy(update={"label": cell.experiment}), without=["cohort"])
             title = f"{name} on {cell.cohorts[1]}" + (f", {cell.test_set}" if cell.test_set != "test" else "")
-            found.append({"title": title, "figure": training_and_confusion(result), "mistakes": worst_mistakes(result)})
+            found.append({"title": title, "figure": training_and_errors(result), "mistakes": worst_mistakes(result)})
     return found

@@ -24,7 +24,8 @@ def corrupted_tiles(table: TableTask) -> Figure:
 
     tiling = table.cells[0].tiling
     assert tiling
-    key = next((slide.key for slide in read_truth(table.cells[0].truth) if tiling.path(slide.key).exists()), None)
+    slides = (slide for bag in read_truth(table.cells[0].truth) for slide in bag.slides)
+    key = next((slide.key for slide in slides if tiling.path(slide.key).exists()), None)
     if not key or not (grid := read_grid(tiling.path(key))):
         return nothing_to_show("No test slide could be tiled.")
     with open_slide(location(key).path, location(key).mpp) as slide:

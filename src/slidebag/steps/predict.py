@@ -53,7 +53,9 @@ def _parents(spec: Prediction) -> str | None:
 
 def _leaks(specs: list[Prediction]) -> Iterator[str]:
     """A training slide that was renamed, and converted or saved in another format, shows only in its features."""
-    for _, group in groupby((spec for spec in specs if not spec.corruption), key=lambda spec: spec.features.key):
+    for _, group in groupby(
+        (spec for spec in specs if not (spec.corruption or spec.bare)), key=lambda spec: spec.features.key
+    ):
         same = list(group)
         sides = [
             (set(slides_seen(split)), set(slides_of(*read_manifest(slides))))
@@ -71,21 +73,21 @@ def _leaks(specs: list[Prediction]) -> Iterator[str]:
 
 
 def _score(spec: Prediction, names: list[str], bags: Bags, assembler: Assembler) -> dict[str, np.ndarray]:
-    """Probabilities by bag, and tile scores by slide."""
+    """Predictions by bag, and tile scores by slide."""
     scorer, features = Scorer(assembler, spec.run, spec.top_k), spec.features
     files = [features.paths(name) for name in names]
     bags.keep_only(files)
-    probabilities = []
+    predictions = []
     by_slide: list[dict[str, np.ndarray]] = []
     for name, bag in zip(names, bags.stream(files), strict=True):
         verdict = scorer(name, bag, partial(read_pixels, name, features, assembler.device))
-        if not np.isfinite(verdict.probabilities).all():
+        if not np.isfinite(verdict.prediction).all():
             slides = listing(location(key).path for key in slides_of(name))
             raise SlidebagError(f"{slides} overflows the model {spec.run.path.name}. Check its features' scale.")
-        probabilities.append(verdict.probabilities)
-        by_slide += _placed(verdict.tiles, name, spec)
+        predictions.append(verdict.prediction)
+        by_slide += [] if spec.bare else _placed(verdict.tiles, name, spec)
     arrays = {f"tiles.{number}.{kind}": values for number, each in enumerate(by_slide) for kind, values in each.items()}
-    return arrays | {"slides.probabilities": np.stack(probabilities)}
+    return arrays | {"slides.probabilities": np.stack(predictions)}  # so called for any target
 
 
 def _placed(scores: dict[str, np.ndarray], bag: str, spec: Prediction) -> Iterator[dict[str, np.ndarray]]:

@@ -4,13 +4,12 @@ import logging
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from filelock import FileLock
 
 from slidebag.aggregators.base import AGGREGATORS
-from slidebag.errors import SlidebagError
 from slidebag.features import hdf5
 from slidebag.files import save_arrays, write_text
 from slidebag.mil.bags import Bag, Bags
@@ -19,7 +18,7 @@ from slidebag.mil.training import History, Labelled, evaluate
 from slidebag.models.assembly import Assembler, save_run
 from slidebag.models.contracts import check_aggregator
 from slidebag.steps.lineage import current, diverged, lineage
-from slidebag.store.locations import location
+from slidebag.steps.widths import require_width
 from slidebag.store.manifests import read_manifest
 from slidebag.store.specs import Run
 
@@ -56,18 +55,14 @@ def scratch_folder(run: Run) -> Path:
     return scratch
 
 
-def labelled(run: Run, part: str, files_of: Callable[[str], Files]) -> list[tuple[Files, int]]:
+def labelled(run: Run, part: str, files_of: Callable[[str], Files]) -> list[tuple[Files, Any]]:
     return [(files_of(bag), label) for bag, label in read_manifest(run.split)[part]]
 
 
 def read_bag(paths: tuple[Path, ...], width: int) -> Bag:
     features, coords = zip(*map(hdf5.read_placed, paths), strict=True)
     for path, each in zip(paths, features, strict=True):
-        if each.shape[1] != width:
-            raise SlidebagError(
-                f"{location(path.stem).path} has {each.shape[1]} features per tile, but other slides have {width}. "
-                "Extract all of them with one encoder."
-            )
+        require_width(path, each.shape[1], width)
     return Bag.of(features, None if coords[0] is None else coords)
 
 

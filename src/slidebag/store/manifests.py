@@ -1,5 +1,6 @@
 """Lists of bags, named by their content. A bag is one or more slides, and is called by their keys joined with `+`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from slidebag.files import read_json
@@ -8,6 +9,10 @@ from slidebag.store.paths import manifest_path
 
 def read_manifest(key: str) -> Any:
     return read_json(manifest_path(key))
+
+
+def bag_of(slides: Iterable[str]) -> str:
+    return "+".join(slides)
 
 
 def slides_of(*bags: str) -> list[str]:

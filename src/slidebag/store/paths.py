@@ -6,6 +6,7 @@ RESULTS = Path("results")
 TABLES = RESULTS / "tables"
 PREDICTIONS = RESULTS / "predictions"
 VALIDATION = RESULTS / "validation"
+ENSEMBLES = RESULTS / "ensembles"
 FIGURES = RESULTS / "figures"
 SPLITS = RESULTS / "splits"
 MASKS = RESULTS / "masks"
@@ -43,6 +44,14 @@ def validation_path(table: str) -> Path:
 
 def centers_path(table: str) -> Path:
     return RESULTS / "centers" / f"{table}.csv"
+
+
+def classes_path(table: str) -> Path:
+    return RESULTS / "classes" / f"{table}.csv"
+
+
+def ensembles_path(table: str) -> Path:
+    return ENSEMBLES / f"{table}.csv"
 
 
 def sections_path(table: str) -> Path:

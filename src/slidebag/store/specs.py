@@ -168,6 +168,10 @@ class Features(Spec):
         return self.cascade.selector.features.but(corruption=self.corruption) if self.cascade else None
 
     @property
+    def of_all_tiles(self) -> "Features":
+        return self.screened or self
+
+    @property
     def runs(self) -> list["Run"]:
         """Those that it is made with."""
         return [run for run in (self.tuned, self.cascade and self.cascade.selector) if run]
@@ -257,7 +261,7 @@ class Run(Spec):
 
     seed: int
     split: str
-    target: Choice  # its options are the network's `outputs`, and the `loss`
+    target: Choice  # its options are the network's `outputs`, the `loss`, and whatever else its objective takes
     features: Features
     aggregator: Choice
     training: Training
@@ -327,6 +331,7 @@ class Prediction(Spec):
     corruption: Corruption | None = None
     top_k: int | None = None
     placed: bool | None = None  # whether imported features have slides, on which their tile scores are then kept
+    bare: bool | None = None  # without tile scores: these are the run's own training bags
 
     @cached_property
     def features(self) -> Features:
@@ -336,6 +341,17 @@ class Prediction(Spec):
     @property
     def path(self) -> Path:
         return STORE / "predictions" / f"{self.run.name}-seed{self.run.seed}-{self.key}.safetensors"
+
+
+class Profile(Spec):
+    """The mean feature of each slide in the manifest `slides`."""
+
+    features: Features
+    slides: str
+
+    @property
+    def path(self) -> Path:
+        return STORE / "profiles" / f"{self.key}.safetensors"
 
 
 class Synthetic(Spec):

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from slidebag.store.manifests import read_manifest
-from slidebag.store.specs import Dictionary, Features, Normalizer, Prediction, Run, Spec, Tiling, Weights
+from slidebag.store.specs import Dictionary, Features, Normalizer, Prediction, Profile, Run, Spec, Tiling, Weights
 
 
 class Task(Spec):
@@ -77,3 +77,10 @@ class PredictTask(Task):
 
     def products(self) -> list[Path]:
         return [prediction.path for prediction in self.predictions]
+
+
+class ProfileTask(Task):
+    profiles: tuple[Profile, ...]
+
+    def products(self) -> list[Path]:
+        return [profile.path for profile in self.profiles]

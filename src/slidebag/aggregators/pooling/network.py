@@ -12,7 +12,7 @@ class PoolingNetwork(Network):
         B = mean_i h_i  or  max_i h_i,    logits = Linear(B)
 
     h is the (N, D) bag itself, or ReLU(Linear(x)) of shape (N, width). There is no attention, so a tile's score is
-    its evidence for each class under the classifier's weights.
+    its evidence for each output under the classifier's weights.
     """
 
     def __init__(self, features: int, outputs: int, pool: Callable[[Tensor], Tensor], width: int | None) -> None:
@@ -28,4 +28,6 @@ class PoolingNetwork(Network):
         if label is not None:  # scoring the tiles would take as long as all the rest
             return Aggregate(logits, pooled, logits.new_empty(0))
         weights = self.classifier.linear.weight.detach()[:, : tiles.shape[1]]
-        return Aggregate(logits, pooled, (weights - weights.mean(0)) @ tiles.detach().T)
+        return Aggregate(
+            logits, pooled, (weights - weights.mean(0) if len(weights) > 1 else weights) @ tiles.detach().T
+        )

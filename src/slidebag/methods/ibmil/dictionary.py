@@ -23,6 +23,6 @@ def cluster(embeddings: np.ndarray, clusters: int, seed: int) -> tuple[np.ndarra
     return entries, members.reshape(embeddings.shape[:2])
 
 
-def agreement(members: np.ndarray, groups: list[str] | list[int]) -> float:
+def agreement(members: np.ndarray, groups: list[str]) -> float:
     """Adjusted mutual information of the (S, R) clusters and a grouping of the slides: 0 by chance, at most 1."""
     return float(np.mean([adjusted_mutual_info_score(groups, row) for row in members.T]))

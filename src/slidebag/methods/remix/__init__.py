@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class ReMix(Method):
     name = "remix"
     takes, gives = ("aggregator", "tuned aggregator"), "remixed aggregator"
+    needs_classes = True  # it mixes bags of one class
     training = {
         "epochs": 50,
         "lr": 2e-4,

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class TileFinetune(EncoderTuning):
     name, step = "tile_finetune", "train_tiles"
     takes, gives = ("aggregator",), "tile classifier"
+    needs_classes = True
     training = EncoderTuning.training | {"epochs": 2, "lr": 1e-3, "schedule": "cosine", "balanced": True}
 
     tile_labels: Literal["evidence", "outlines"] = "evidence"

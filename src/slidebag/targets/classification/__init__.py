@@ -1,12 +1,14 @@
 """One of several classes for each bag."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from slidebag.errors import SlidebagError, listing, raise_all, unknown
-from slidebag.naming.spelling import folded, simplified, value_key
+from slidebag.naming.numbers import Column, is_number
+from slidebag.naming.spelling import commonest_spellings, folded, simplified, value_key
 from slidebag.targets.base import Outcome, Target
+from slidebag.targets.rules import LEVELLED, Policy, Rule
 
 if TYPE_CHECKING:
     import numpy as np
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from slidebag.mil.contract import Objective
 
 MOST_CLASSES = 100
+MOST_GRADES = 12  # different numbers that still look like classes
 NEGATIVE_NAMES = ("normal", "negative", "neg", "benign", "healthy", "control", "wt", "wild", "wildtype", "no", "none")
 NEGATIVE_PREFIXES = ("non", "not", "no ", "no_", "no-")
 
@@ -22,13 +25,29 @@ NEGATIVE_PREFIXES = ("non", "not", "no ", "no_", "no-")
 class Classification(Target):
     name = "classification"
     is_default = True
+    has_classes = True
     losses = ("ce", "bce")
-    metrics = ("auc", "f1", "accuracy", "precision", "recall", "sensitivity", "specificity")
+    metrics = ("auc", "f1", "accuracy", "precision", "recall", "sensitivity", "specificity", "auprc", "brier")
     headings = {"auc": "AUC", "accuracy": "Accuracy", "sensitivity": "Sensitivity", "specificity": "Specificity"}
     headings |= {"f1": "Macro F1", "precision": "Macro precision", "recall": "Macro recall"}
+    headings |= {"auprc": "AUPRC", "brier": "Brier score"}
+    meaning = (
+        "AUC is the chance that a slide of a class scores higher for it than a slide that is not: 0.5 is guessing and "
+        "1 is perfect."
+    )
+    plots = {"roc": "ROC curves", "precision_recall": "Precision and recall", "reliability": "Reliability"}
 
-    @classmethod
-    def parse(cls, labels: Iterable[str], order: Sequence[str] | None, where: str, sheet: Path | None) -> Self:
+    column: str | None = None
+
+    @property
+    def columns(self) -> dict[str, str | None]:
+        return {"label": self.column}
+
+    def labels(self, columns: dict[str, Column]) -> list[str]:
+        spelling = commonest_spellings(columns["label"].cells, value_key)
+        return [spelling[cell] for cell in columns["label"].cells]
+
+    def parse(self, labels: Sequence[str], order: Sequence[str] | None, where: str, sheet: Path | None) -> Self:
         """The last class is the positive one, unless only the alphabet has put `normal` after `metastasis`."""
         spelt = {value_key(label): label for label in dict.fromkeys(labels)}
         keys = [value_key(name) for name in order or sorted(spelt.values(), key=folded)]
@@ -36,14 +55,24 @@ class Classification(Target):
             raise SlidebagError(
                 f"{where}.classes must list each of the sheet's labels once: {listing(spelt.values())}."
             )
-        if not 2 <= len(keys) <= MOST_CLASSES:
-            raise SlidebagError(
-                f"{sheet} has {len(keys)} different labels ({listing(spelt.values(), 5)}), but training takes 2 to "
-                f"{MOST_CLASSES} classes. Check the label column."
-            )
         classes = tuple(spelt[key] for key in keys)
         swapped = not order and len(classes) == 2 and _is_negative(classes[1]) and not _is_negative(classes[0])
-        return cls(classes=classes, positive=0 if swapped else len(classes) - 1)
+        found = type(self)(column=self.column, classes=classes, positive=0 if swapped else len(classes) - 1)
+        if not 2 <= len(classes) <= MOST_CLASSES:
+            raise SlidebagError(
+                f"{sheet} has {len(classes)} different labels ({listing(spelt.values(), 5)}), but training takes 2 to "
+                f"{MOST_CLASSES} classes. {found.advice or 'Check the label column.'}"
+            )
+        return found
+
+    @property
+    def advice(self) -> str | None:
+        if len(self.classes) <= MOST_GRADES or not all(map(is_number, self.classes)):
+            return None
+        return (
+            f"The labels are {len(self.classes)} different numbers, and each counts as a class. To predict the number, "
+            f"give the cohort `target: {{kind: regression, column: {self.column or '<its header>'}}}`."
+        )
 
     def values(self, labels: Sequence[str], where: str) -> list[int]:
         positions = {value_key(name): number for number, name in enumerate(self.classes)}
@@ -55,8 +84,16 @@ class Classification(Target):
         )
         return [numbers[label] for label in labels]
 
-    def stratum(self, label: str) -> str:
-        return label
+    def strata(self, labels: Sequence[str]) -> dict[str, str]:
+        return {label: label for label in labels}
+
+    def lacks(self, labels: Sequence[str]) -> str | None:
+        if not (absent := set(self.classes) - set(labels)):
+            return None
+        return (
+            f"no slide labelled {listing(sorted(absent))}. Every part needs every class: add patients, use fewer "
+            "folds, or merge or drop the class with `relabel`."
+        )
 
     @property
     def negative(self) -> int | None:
@@ -64,40 +101,107 @@ class Classification(Target):
         return named[0] if len(named) == 1 else None
 
     @staticmethod
-    def objective(loss: str) -> "Objective":
+    def objective(options: dict[str, Any]) -> "Objective":
         from slidebag.targets.classification.objectives import Sigmoids, Softmax
 
-        return Softmax() if loss == "ce" else Sigmoids()
+        return Softmax() if options["loss"] == "ce" else Sigmoids()
 
-    def is_thresholded(self, decision: str) -> bool:
-        return decision == "youden" and len(self.classes) == 2
+    def policy(self, asked: Policy, where: str) -> Policy | None:
+        if len(self.classes) > 2 and asked.aim in LEVELLED:
+            raise SlidebagError(
+                f"{where} has {len(self.classes)} classes, but `decision: {asked.decision}` takes two. Merge classes "
+                "with `relabel`, or remove it."
+            )
+        applied = asked if len(self.classes) == 2 else Policy(calibrate=asked.calibrate)
+        return None if applied == Policy() else applied
 
-    def fit_threshold(self, labels: "np.ndarray", predictions: "np.ndarray") -> float:
-        from slidebag.targets.classification.metrics import youden_threshold
+    def fit_rule(self, policy: Policy, taught: "np.ndarray", predictions: "np.ndarray") -> Rule:
+        from slidebag.targets.classification.decisions import fit_rule
 
-        return youden_threshold(labels, predictions[:, 1])
+        return fit_rule(policy, taught, predictions, self.positive % len(self.classes))
 
-    def decide(self, predictions: "np.ndarray", threshold: float | None) -> "np.ndarray":
-        """The likeliest class or, with a threshold, the second class wherever its probability reaches that."""
-        return predictions.argmax(axis=1) if threshold is None else (predictions[:, 1] >= threshold).astype(int)
+    def adjust(self, predictions: "np.ndarray", rule: Rule) -> "np.ndarray":
+        from slidebag.targets.classification.decisions import calibrated
+
+        return calibrated(predictions, rule)
+
+    def decide(self, adjusted: "np.ndarray", rule: Rule) -> "np.ndarray":
+        if rule.threshold is None:
+            return adjusted.argmax(axis=1)
+        return ((adjusted[:, rule.output] >= rule.threshold) == bool(rule.output)).astype(int)
+
+    def known(self, values: "np.ndarray") -> dict[str, Any]:
+        return {"label": [self.classes[number] for number in values]}
+
+    def predicted(self, predictions: "np.ndarray", calls: "np.ndarray") -> dict[str, Any]:
+        chances = {f"p_{name}": predictions[:, number] for number, name in enumerate(self.classes)}
+        return {"prediction": [self.classes[number] for number in calls]} | chances
+
+    def say(self, prediction: "np.ndarray", call: Any) -> str:
+        return f"{self.classes[call]} ({prediction[call]:.3f})"
 
     def score(self, outcome: Outcome, weights: "np.ndarray") -> "np.ndarray":
         from slidebag.targets.classification.metrics import metrics
 
         return metrics(*outcome, weights, self.positive)
 
-    def support(self, labels: "np.ndarray", patients: "np.ndarray") -> list[tuple[int, float]]:
+    @property
+    def ranges(self) -> list[tuple[float, float]]:
+        return [(0, 2 if name == "brier" and len(self.classes) > 2 else 1) for name in self.metrics]
+
+    def support(self, values: "np.ndarray", patients: "np.ndarray") -> list[tuple[int, float]]:
         """Most metrics rest on the rarest class."""
-        counts = [len(set(patients[labels == each])) for each in range(len(self.classes))]
-        support = dict.fromkeys(self.metrics, (min(counts), 2 / len(counts))) | {"accuracy": (len(set(patients)), 1.0)}
+        counts = [len(set(patients[values == each])) for each in range(len(self.classes))]
+        support = dict.fromkeys(self.metrics, (min(counts), 2 / len(counts)))
+        support |= dict.fromkeys(("accuracy", "brier"), (len(set(patients)), 1.0))
         if len(counts) == 2:
             support |= {"sensitivity": (counts[self.positive], 1.0), "specificity": (counts[self.positive - 1], 1.0)}
         return list(support.values())
 
-    def plot_curve(self, ax: "Axes", runs: list[Outcome], name: str, **style: Any) -> None:
-        from slidebag.targets.classification.plots import roc_curve
+    def scarcity(self, patients: int) -> str:
+        few = f"only {patients} test patient{'s' * (patients > 1)}"
+        return f"a class has {few if patients else 'no test slide'}"
 
-        roc_curve(ax, runs, [self.positive] if len(self.classes) == 2 else range(len(self.classes)), name, style)
+    def facts(self, runs: list[Outcome], pooled: Outcome | None, crossed: bool) -> dict[str, Any]:
+        return {
+            "positive_class": self.classes[self.positive] if len(self.classes) == 2 else "",
+            "one_class_runs": sum(len(set(calls)) == 1 < len(set(values)) for values, _, calls in runs),
+        }
+
+    def against_rest(self, number: int) -> Target:
+        return Classification(classes=("", self.classes[number]))
+
+    def within(self, groups: list[Outcome]) -> float:
+        from slidebag.targets.classification.metrics import auc_within
+
+        return auc_within(groups, range(len(self.classes) == 2, len(self.classes)))
+
+    def guess(self, taught: list[Any]) -> "np.ndarray":
+        import numpy as np
+
+        return np.bincount(taught, minlength=len(self.classes)) / len(taught)
+
+    def mistake(self, value: Any, predictions: "np.ndarray", calls: "np.ndarray") -> tuple[float, str] | None:
+        chance, wrong = predictions[:, value].mean(), (calls != value).sum()
+        words = f"is {self.classes[value]}, which got a probability of {chance:.2f}."
+        return (-chance, f"{words} Wrong in {wrong} of {len(calls)} runs.") if wrong else None
+
+    @classmethod
+    def caption(cls, targets: Sequence[Any]) -> list[str]:
+        sentences = ["Macro: the mean over classes."]
+        if found := dict.fromkeys(f"'{each.classes[each.positive]}'" for each in targets if len(each.classes) == 2):
+            sentences.append(f"Sensitivity, specificity and AUPRC are for detecting {' or '.join(found)}.")
+        if any(len(each.classes) > 2 for each in targets):
+            sentences.append(
+                "With over two classes, AUC, sensitivity, specificity and AUPRC are means over classes too, and the "
+                "Brier score is a sum over them."
+            )
+        return [*sentences, "N/A: diverged, or a class is absent."]
+
+    def plot(self, kind: str, ax: "Axes", runs: list[Outcome], pooled: Outcome, crossed: bool, **style: Any) -> None:
+        from slidebag.targets.classification.plots import CURVES
+
+        CURVES[kind](ax, runs, [self.positive % 2] if len(self.classes) == 2 else range(len(self.classes)), **style)
 
     def plot_errors(self, ax: "Axes", runs: list[Outcome], seeds: int) -> None:
         from slidebag.targets.classification.plots import confusion_matrix
