@@ -135,7 +135,11 @@ def _one_class(row: dict[str, Any]) -> str:
 
 def _gaps(result: CellResult, values: Resampled) -> list[str]:
     """Why a number or an interval is not there."""
-    rarest, heading, lacking = int(values.patients[0]), result.target.heading, np.isnan(values.observed[:, 0]).sum()
+    rarest, heading, lacking = (
+        int(values.patients[0]),
+        result.target.heading,
+        int(np.isnan(values.observed[:, 0]).sum()),
+    )
     if result.runs and rarest < LEAST_PATIENTS:
         return [f"no {heading}{' interval' * (lacking < len(result.runs))}: {result.target.scarcity(rarest)}"]
     return [f"{lacking} of {len(result.runs)} runs have no {heading}, and are left out of it"] if lacking else []

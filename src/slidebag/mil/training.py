@@ -87,7 +87,7 @@ def run_epochs(
 
     Each epoch's randomness depends only on the seed and the epoch's number, so a resumed run equals an unbroken one.
     """
-    optimizer = build_optimizer(model.parameter_groups(), training)
+    optimizer = build_optimizer(_parameter_groups(model, training), training)
     history, best, factors = History(), learned(model), lr_factors(training)
     if saved := load_progress(resume):
         restore(model, saved["model"])
@@ -139,6 +139,15 @@ def evaluate(model: BagModel, bags: Bags, names: Iterable[Hashable]) -> Iterator
     model.eval()
     for bag in bags.stream(names):
         yield bag.through(model)
+
+
+def _parameter_groups(model: BagModel, training: Training) -> list[dict]:
+    groups = model.parameter_groups()
+    if not training.classifier_rate:
+        return groups
+    last = dict.fromkeys(model.aggregator.classifier.linear.parameters())
+    others = [group | {"params": [each for each in group["params"] if each not in last]} for group in groups]
+    return [*others, {"params": list(last), "lr": training.classifier_rate * training.lr}]
 
 
 def _validation_loss(model: BagModel, bags: Bags, val: Labelled) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from math import isfinite
+from math import floor, isfinite, log10, nan
 from typing import Any
 
 import pandas as pd
@@ -123,11 +123,12 @@ class Layout:
         return [*self.lead, *headings.values(), f"Δ{self.target.heading}", *(text for text, _ in facts.values())], rows
 
     def _metrics(self, row: Row, names: Iterable[str]) -> list[str]:
-        """Only the first has its interval. One without an upper limit is in the user's own unit."""
+        """Only the first has its interval. One without an upper limit is in the user's unit, and has four digits."""
         ranges, texts = dict(zip(self.target.metrics, self.target.ranges, strict=True)), []
         for name in names:
-            form, spread = ".3f" if isfinite(ranges[name][1]) else ".4g", row.get(f"{name}_sd")
-            texts.append(_number(row.get(name), "N/A", form) + (f" ± {spread:{form}}" if pd.notna(spread) else ""))
+            mean, spread = row.get(name, nan), row.get(f"{name}_sd")
+            form = ".3f" if isfinite(ranges[name][1]) or not mean > 0 else f".{max(0, 3 - floor(log10(mean)))}f"
+            texts.append(_number(mean, "N/A", form) + (f" ± {spread:{form}}" if pd.notna(spread) else ""))
         texts[0] += _interval(row, self.metric, ".3f")
         return texts
 

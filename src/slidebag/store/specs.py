@@ -211,6 +211,7 @@ class Training(Spec):
     slides_per_step: int | None = None  # more than one
     warm_up: bool | None = None  # whether the learning rate rises from zero through the first epoch
     averaged: bool | None = None  # whether checkpoints are a moving average of the weights
+    classifier_rate: float | None = None  # how many times as fast as the rest the classifier's last layer learns
 
     def hashed(self) -> dict[str, Any]:
         """In format 1 the milestones were fixed. Its runs keep their files where that made no difference."""

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 class Regression(Target):
     name = "regression"
     losses = ("mse",)
-    training = {"loss": "mse", "balanced": False}
+    # Bags differ far less than tiles do. A classifier at the usual rate lags, and attention overfits in its place.
+    training = {"loss": "mse", "balanced": False, "epochs": 20, "averaged": True, "classifier_rate": 30}
     metrics = ("pearson", "spearman", "mae")
     headings = {"pearson": "Pearson r", "spearman": "Spearman ρ", "mae": "MAE"}
     meaning = "Pearson r is 0 for guessing, and 1 if the predictions rise with the true values along a straight line."
