@@ -19,7 +19,7 @@ from slidebag.files import write_csv, write_json
 SIDE, MPP, GLASS = 96, 0.972, 242
 ROWS, COLUMNS = 18, 20
 SLIDES = {"train": 120, "val": 40, "test": 100}
-HEADER = "slide_id path label patient_id split center annotation tissue_tiles tumor_tiles"
+HEADER = "slide_id path label patient_id split center annotation tissue_tiles tumor_tiles tumor_share"
 
 
 def tiles_in(folder, rng):
@@ -84,7 +84,8 @@ def write_cohort(tiles, out, seed=0, scale=1.0, confounding=None, shift="stain")
             write_slide(out / slide, SHIFTS[shift](image) if shifted else image, MPP, 256, (1, 2, 4, 8))
             if lesion:
                 write_json(out / annotation, outline(lesion))
-            rows.append([name, slide, label, name, part, "B" if shifted else "A", annotation, size, len(lesion)])
+            counts = size, len(lesion), round(len(lesion) / size, 4)
+            rows.append([name, slide, label, name, part, "B" if shifted else "A", annotation, *counts])
     write_csv(out / "samples.csv", rows)
 
 

@@ -18,8 +18,14 @@ def test_an_interval_covers_the_truth_or_is_withheld(name, monkeypatch):
     if " 2 + " in name:
         assert np.isnan([low, high]).all()
     else:
-        assert np.mean((low <= truth) & (truth <= high)) >= 0.93
-        assert (high > low).all()
+        given = ~np.isnan(low)  # a draw may have under five events or positives
+        assert given.mean() > 0.95
+        assert np.mean(((low <= truth) & (truth <= high))[given]) >= 0.93
+        assert (high > low)[given].all()
+
+
+def test_the_log_rank_test_keeps_its_level_under_cross_validation():
+    assert np.mean(simulations.simulate(simulations.log_rank_on_noise, 200) < 0.05) <= 0.06
 
 
 def test_an_ordinary_interval_is_as_wide_as_delongs():

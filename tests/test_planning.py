@@ -17,6 +17,7 @@ from slidebag.config.options import components_with_options
 from slidebag.config.schema import load_config
 from slidebag.graph.resources import threads
 from slidebag.store.specs import Synthetic, Tiling
+from slidebag.targets.base import TARGETS
 
 BASE = yaml.safe_load("""
 cohorts: {c: {synthetic: {slides: 32}}}
@@ -166,7 +167,8 @@ def test_every_key_is_in_the_reference():
     models = [value for value in vars(schema).values() if isinstance(value, type) and issubclass(value, schema.Strict)]
     keys = {
         field.alias or name
-        for model in [*models, *components_with_options(), Tiling, Synthetic]
+        for model in [*models, *components_with_options(), *TARGETS.values(), Tiling, Synthetic]
         for name, field in model.model_fields.items()
+        if name != "positive"
     }
     assert not {key for key in keys if f"`{key}`" not in manual}

@@ -155,7 +155,7 @@ def test_tiles_are_judged_by_their_score_for_the_slides_true_class(here, drawn, 
         (1 - before.auc[0], before.attention_auc[0]), abs=1e-5
     )
     result = CellResult.load(cell)
-    first = result.runs[0].slides[0]
+    first = result.runs[0].bags[0]
     expected = load_arrays(cell.runs[0].prediction)["tiles.0.attention"][result.labels[first]]
     assert np.array_equal(result.tiles(result.runs[0])[first]["attention"], expected)
 

@@ -56,7 +56,7 @@ def test_nothing_is_encoded_or_trained_again_and_the_numbers_stay(old, small_wei
     before = stored()
     snakemake(config(small_weights), "results/tables/main.csv", "results/models/stage3")
     assert set(redone(before)) <= {"tiles", "predictions"}
-    pd.testing.assert_frame_equal(pd.read_csv("results/predictions/main.csv"), old, atol=1e-5)
+    pd.testing.assert_frame_equal(pd.read_csv("results/predictions/main.csv")[old.columns], old, atol=1e-5)
     assert "Sensitivity" in Path("results/tables/main.md").read_text()
 
 

@@ -24,7 +24,7 @@ class Regression(Target):
     name = "regression"
     losses = ("mse",)
     # Bags differ far less than tiles do. A classifier at the usual rate lags, and attention overfits in its place.
-    training = {"loss": "mse", "balanced": False, "epochs": 20, "averaged": True, "classifier_rate": 30}
+    training = {"loss": "mse", "balanced": False, "epochs": 20, "averaged": True, "classifier_rate": 10}
     metrics = ("pearson", "spearman", "mae")
     headings = {"pearson": "Pearson r", "spearman": "Spearman ρ", "mae": "MAE"}
     meaning = "Pearson r is 0 for guessing, and 1 if the predictions rise with the true values along a straight line."
