@@ -5,9 +5,14 @@ cohorts:
     # Columns: path and label; optionally slide_id, patient_id, center, split, mpp, annotation and tissue_outline.
     samples: samples.csv
     tiles: {mpp: 0.5, size: 256} # 0.5 µm/px is about 20x
+    # unit: patient # one bag and one prediction for all of a patient's slides
+    # In place of the label's classes:
+    # target: {kind: regression, column: my_marker}
+    # target: {kind: survival, time: days, event: died}
     # Without a split column, patients are divided into five folds. Or choose one of:
     # test_fraction: 0.2
     # holdout_center: my_centre
+    # group_folds: center
     # exclude: [a_slide_id]
 
 experiments:

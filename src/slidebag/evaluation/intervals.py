@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -10,6 +11,7 @@ from slidebag.evaluation.results import CellResult
 from slidebag.sampling import CROSSED_VARIANCE
 
 RESAMPLES = 2000
+WEIGHTS_AT_ONCE = 1 << 22  # a metric holds several arrays of that size
 QUANTILE = 0.975
 LEAST_PATIENTS = 5
 # A sample in which every patient is ranked or called rightly has no variance, but its population may have. So the
@@ -43,8 +45,11 @@ def resample(result: CellResult) -> Resampled:
     target = result.target
     values = np.empty((len(result.runs), 1 + RESAMPLES, len(target.metrics)))
     for number, run in enumerate(result.runs):
-        shares = weights[:, run.bags] / np.bincount(run.bags)[run.bags]  # pooled folds may test a bag twice
-        values[number] = target.score(result.outcome(run), shares)
+        times = np.bincount(run.bags)[run.bags]  # pooled folds may test a bag twice
+        parts = np.array_split(weights, ceil(len(weights) * len(run.bags) / WEIGHTS_AT_ONCE))
+        values[number] = np.concatenate(
+            [target.score(result.outcome(run), part[:, run.bags] / times) for part in parts]
+        )
     runs = [(run.scored.fold, run.scored.seed) for run in result.runs]
     patients, reach = np.array(target.support(result.labels[result.used], result.patients[result.used])).T
     leverage = reach / np.maximum(patients, 1)

@@ -92,7 +92,9 @@ def _scored(runs: Runs, tested: TestSet, with_profiles: bool) -> tuple[list[Scor
     """Where each run leaves its results; their predictions for test slides; and the jobs that make their profiles."""
     shown = tested.corruption, tested.source.has_slides_behind
     own = runs.predictions(tested.by_fold, *shown)
-    whole = {} if tested.crossed else runs.predictions([tested.slides] * len(tested.by_fold), *shown)
+    whole = {} if tested.crossed else own
+    if whole and any(len(slides) < len(tested.slides) for slides in tested.by_fold):
+        whole = runs.predictions([tested.slides] * len(tested.by_fold), *shown)
     seen: dict[FoldAndSeed, Profile] = {}
     profiles, jobs = seen, []
     if with_profiles:
