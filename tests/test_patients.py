@@ -151,17 +151,12 @@ def test_predict_reproduces_the_tables_with_one_row_for_each_patient(project, na
 
 
 def test_the_cut_is_the_median_training_patient(project):
-    training = pd.read_csv("results/splits/survival.csv").query("fold_0 == 'train'")
-    cli(
-        "predict",
-        "results/models/survival",
-        *("pt_files/" + training.slide_id + ".h5"),
-        "--patients=labels.csv",
-        "--out=o",
-    )
-    found = pd.read_csv("o/predictions.csv")
-    assert (len(found), found.risk.median()) == (training.patient_id.nunique(), pytest.approx(0, abs=1e-9))
-    assert (found.prediction == "high").equals(found.risk > 0)
+    training = pd.read_csv("results/splits/survival.csv").query("fold_0 == 'train'").groupby("patient_id").slide_id
+    model = slidebag.load_model("results/models/survival")
+    found = [model.predict(list("pt_files/" + slides + ".h5")) for _, slides in training]
+    assert np.median([each.value for each in found]) == pytest.approx(0, abs=1e-9)
+    assert np.median([each.by_run for each in found], axis=0) == pytest.approx(0, abs=1e-9)
+    assert all((each.label == "high") == (each.value > 0) for each in found)
 
 
 def test_predict_says_how_it_took_the_patients(project, capsys):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import checked, planned, write_bags, write_sheet
 
 from slidebag import SlidebagError
@@ -12,10 +13,14 @@ from slidebag.aggregators.base import AGGREGATORS
 from slidebag.config.experiments import Stage
 from slidebag.config.schema import load_config
 from slidebag.methods.base import METHODS
+from slidebag.mil.bags import Bag, Bags
+from slidebag.mil.training import evaluate, fit
+from slidebag.models.assembly import Assembler
 from slidebag.models.contracts import check_aggregator
 from slidebag.naming.numbers import Column, numbers_in
-from slidebag.targets.base import TARGETS
+from slidebag.store.specs import Features, Run
 
+CPU = torch.device("cpu")
 SURVIVAL = {"kind": "survival", "time": "OS.time", "event": "OS"}
 AGE = {"kind": "regression", "column": "age"}
 
@@ -173,11 +178,29 @@ def test_what_needs_classes_is_refused_when_planning(patients, target, experimen
 
 @pytest.mark.parametrize("name", AGGREGATORS)
 @pytest.mark.parametrize("target", [SURVIVAL, AGE], ids=["survival", "regression"])
-def test_every_aggregator_keeps_its_contract_for_a_quantity(name, target):
-    found = load_config(config(target=target)).cohorts["c"].target
-    small = {"width": 16, "landmarks": 4} if name == "transmil" else {}
-    stage = Stage(METHODS.default, {"aggregator": name} | small, TARGETS[found.name])
-    check_aggregator(stage.aggregator, 8, found.in_training(stage.loss, [1.0, 2.0]), sizes=[1, 7])
+def test_every_aggregator_keeps_its_contract_and_learns_a_quantity(name, target):
+    """The first feature of a bag's tiles is its value, and the log of its hazard."""
+    found, rng = load_config(config(target=target)).cohorts["c"].target, np.random.default_rng(0)
+    small = {"aggregator": name, "width": 16, "landmarks": 2, "epochs": 3, "lr": 0.01}
+    stage, truth = Stage(METHODS.default, small, type(found)), rng.normal(size=48)
+    values = truth.tolist() if target is AGE else [(np.exp(-each), n % 4 > 0) for n, each in enumerate(truth)]
+    choice = found.in_training(stage.loss, values)
+    check_aggregator(stage.aggregator, 4, choice, sizes=[1, 7])
+    tiles = torch.from_numpy(rng.normal(size=(48, 4, 4)) / 3 + truth[:, None, None] * [1, 0, 0, 0]).float()
+    bags, labelled = Bags(lambda n: Bag(tiles[n]), CPU, 1 << 20), list(enumerate(found.taught(values, values)))
+    run = Run(
+        seed=0,
+        split="",
+        target=choice,
+        features=Features(),
+        aggregator=stage.aggregator.choice,
+        training=stage.training,
+    )
+    model = Assembler(CPU).fresh(run, 4)
+    fit(model, bags, labelled[:32], labelled[32:], stage.training, 0)
+    answers = list(evaluate(model, bags, range(32, 48)))
+    assert np.corrcoef([each.logits.item() for each in answers], truth[32:])[0, 1] > 0.7
+    assert answers[0].scores.std() > 0
 
 
 def test_folds_share_out_events_and_values_and_scale_by_their_own_training_patients(patients):

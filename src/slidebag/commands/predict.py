@@ -1,5 +1,5 @@
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import zip_longest
 from pathlib import Path
 
@@ -83,15 +83,16 @@ def predict_slides(
             counts = {"tiles": len(found.scores), "dropped_tiles": found.dropped_tiles}
             known = {"training_slide": ANSWERS[found.training_slide], "fingerprint": content}
             table.put(name, row | found.columns | counts | known | distance_cells(found.distance))
-            seen = "; the model saw this slide in training, so this is no test of it" if found.training_slide else ""
-            far = (
-                f"; unlike the training slides (distance {found.distance:.1f}), so do not rely on it"
-                if found.unfamiliar
-                else ""
-            )
-            print(f"{name}: {found.words}{seen}{far}")
+            print("; ".join([f"{name}: {found.words}", *_warnings(found)]))
 
         for_each(list(bags), f"{model.unit.title()}s", work)
+
+
+def _warnings(found: SlidePrediction) -> Iterator[str]:
+    if found.training_slide:
+        yield "the model saw this slide in training, so this is no test of it"
+    if found.unfamiliar:
+        yield f"unlike the training slides (distance {found.distance:.1f}), so do not rely on it"
 
 
 def _bags(model: Model, slides: Collection[str], patients: dict[str, str], is_told: bool) -> dict[str, list[str]]:

@@ -60,11 +60,14 @@ def summarize_table(table: TableTask) -> Summary:
         predictions += prediction_rows(result, identity, distances)
         if cell.test_set == table.cells[0].test_set:  # on other test sets the cell has the same runs
             validation += prediction_rows(CellResult.load(cell, validation=True), identity, {})
-    centers, classes = (
-        pd.DataFrame(each).set_index("cell") if each else pd.DataFrame() for each in (by_center, by_class)
-    )
     validated = _joined(validation).drop(columns="test_set", errors="ignore")
-    return Summary(pd.DataFrame(rows), centers, classes, _joined(predictions), validated, _joined(ensembles))
+    return Summary(
+        pd.DataFrame(rows), _by_cell(by_center), _by_cell(by_class), _joined(predictions), validated, _joined(ensembles)
+    )
+
+
+def _by_cell(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(rows).set_index("cell") if rows else pd.DataFrame()
 
 
 def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
@@ -88,33 +91,24 @@ def _threshold(result: CellResult) -> dict[str, float]:
 
 
 def _gain(values: Resampled, comparison: Comparison) -> dict[str, float]:
-    return {
-        f"{values.metrics[0]}_diff{end}": each
-        for end, each in zip(("", "_low", "_high"), comparison.numbers, strict=True)
-    }
+    names = (f"{values.metrics[0]}_diff{end}" for end in ("", "_low", "_high"))
+    return dict(zip(names, comparison.numbers, strict=True))
 
 
 def _exported(model: Measured, reference: Measured | None) -> dict[str, Any]:
-    scores = (
-        _scores(*model)
-        | _threshold(model[0])
-        | _gain(model[1], compare(*model, *reference) if reference else Comparison())
-    )
-    shown = {*model[0].target.shown_facts, "threshold"}
-    return {
-        ENSEMBLE + name: value
-        for name, value in scores.items()
-        if name in shown or (name.startswith(model[1].metrics) and not name.endswith("_sd"))
-    }
+    (result, values), comparison = model, compare(*model, *reference) if reference else Comparison()
+    scores = _scores(result, values)
+    kept = [name + end for name in values.metrics for end in ("", "_low", "_high")] + [*result.target.shown_facts]
+    found = {name: scores[name] for name in kept} | _threshold(result) | _gain(values, comparison)
+    return {ENSEMBLE + name: value for name, value in found.items()}
 
 
 def _centers(result: CellResult) -> list[dict[str, Any]]:
     found = []
     for center in result.centers if len(result.centers) > 1 else []:
         values = resample(own := result.at_center(center))
-        found.append(
-            {"center": center or NO_CENTER} | _scores(own, values) | {"remarks": "; ".join(_gaps(own, values))}
-        )
+        remarks = "; ".join(_gaps(own, values))
+        found.append({"center": center or NO_CENTER} | _scores(own, values) | {"remarks": remarks})
     return found
 
 
@@ -135,11 +129,8 @@ def _one_class(row: dict[str, Any]) -> str:
 
 def _gaps(result: CellResult, values: Resampled) -> list[str]:
     """Why a number or an interval is not there."""
-    rarest, heading, lacking = (
-        int(values.patients[0]),
-        result.target.heading,
-        int(np.isnan(values.observed[:, 0]).sum()),
-    )
+    rarest, heading = int(values.patients[0]), result.target.heading
+    lacking = int(np.isnan(values.observed[:, 0]).sum())
     if result.runs and rarest < LEAST_PATIENTS:
         return [f"no {heading}{' interval' * (lacking < len(result.runs))}: {result.target.scarcity(rarest)}"]
     return [f"{lacking} of {len(result.runs)} runs have no {heading}, and are left out of it"] if lacking else []

@@ -115,7 +115,7 @@ def minutes(step: str, load: Load, gpu: bool, attempt: int = 1) -> int:
     selected = load.slides * min(load.top_k, load.tiles)
     seconds = {
         "tile": load.slides * 10,
-        **dict.fromkeys(("import_features", "average"), load.tiles / 5000 * max(1, load.runs)),
+        **dict.fromkeys(("import_features", "average"), load.tiles / 5000),
         **dict.fromkeys(ENCODING, load.tiles / encoded),
         "train": load.epochs * (load.tiles / pooled + load.slides * 0.03),
         **dict.fromkeys(TUNING, load.epochs * selected * 3 / encoded),

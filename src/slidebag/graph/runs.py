@@ -1,8 +1,8 @@
 """From an experiment to its runs, the jobs that train them, and the jobs that score them."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from math import ceil
 from typing import Any
 
@@ -141,20 +141,15 @@ class Runs:
         self, slides: SlideSet, source: Cohort, groups: list[SlideSet], corruption: Corruption | None = None
     ) -> tuple[dict[FoldAndSeed, Profile], Job]:
         """Of the features that each run scores, and the job that makes them. The slides all lie in `groups`."""
-        found = {
-            key: Profile(
-                features=run.scored_features.but(corruption=corruption).of_all_tiles, slides=self.graph.listed(slides)
-            )
-            for key, run in self.runs.items()
-        }
-        unique = tuple({each.key: each for each in found.values()}.values())
+        features = {key: run.scored_features.but(corruption=corruption).of_all_tiles for key, run in self.runs.items()}
+        unique = {each.key: Profile(features=each, slides=self.graph.listed(slides)) for each in features.values()}
         shards = (
-            self.graph.feature_jobs(each.features, source, group, self.jobs) for each in unique for group in groups
+            self.graph.feature_jobs(each.features, source, group, self.jobs)
+            for each, group in product(unique.values(), groups)
         )
-        inputs, load = merged({"features": jobs} for jobs in shards), load_of(source, len(slides))
-        return found, self.graph.add(
-            "average", source.name, ProfileTask(profiles=unique), inputs, replace(load, runs=len(unique))
-        )
+        task, load = ProfileTask(profiles=tuple(unique.values())), load_of(source, len(slides) * len(unique))
+        job = self.graph.add("average", source.name, task, merged({"features": jobs} for jobs in shards), load)
+        return {key: unique[each.key] for key, each in features.items()}, job
 
     def seen_profiles(self) -> tuple[dict[FoldAndSeed, Profile], Job]:
         return self.profiles(self.cohort.development, self.cohort, [self.cohort.development])

@@ -36,7 +36,7 @@ def _rules(cells: list[Cell], rows: pd.DataFrame) -> list[str]:
     if any(cell.policy and cell.policy.calibrate for cell in cells):
         sentences.append("Calibration is fitted on validation predictions.")
     if "threshold" in rows:
-        sentences.append("A threshold is on that class's probability; no test slide had a say in it.")
+        sentences.append("Thresholds are on the detected class's probability; no test slide had a say in them.")
     if "unfamiliar" in rows:
         sentences.append("Unfamiliar: the share that lies farther from the training data than validation slides do.")
     return sentences

@@ -10,7 +10,6 @@ from slidebag.targets.base import Outcome
 from slidebag.targets.classification.metrics import average_precision, binary_auc
 
 RATES = np.linspace(0, 1, 501)
-BINS = 10
 GUIDE: dict[str, Any] = {"color": "#BBBBBB", "linewidth": 0.7}
 Pairs = list[tuple[np.ndarray, np.ndarray]]  # for a run and a class: which bags have it, and their probabilities
 
@@ -42,13 +41,14 @@ def precision_recall(ax: Axes, runs: list[Outcome], classes: Sequence[int], labe
 
 
 def reliability(ax: Axes, runs: list[Outcome], classes: Sequence[int], label: str, **style: Any) -> None:
-    """All runs' probabilities of these classes, in ten equal ranges. A dot's area is its share of them."""
+    """All runs' probabilities of these classes, in ten ranges or, if few, five. A dot's area is its share of them."""
     if not ax.lines:
         ax.plot([0, 1], [0, 1], **GUIDE)
         ax.set(xlabel="Predicted probability", ylabel="Observed share", aspect="equal")
     if pairs := _pairs(runs, classes):
         positive, scores = map(np.concatenate, zip(*pairs, strict=True))
-        _, bins, counts = np.unique(np.minimum(scores * BINS // 1, BINS - 1), return_inverse=True, return_counts=True)
+        most = 10 if len(scores) >= 500 else 5
+        _, bins, counts = np.unique(np.minimum(scores * most // 1, most - 1), return_inverse=True, return_counts=True)
         predicted, observed = (np.bincount(bins, each) / counts for each in (scores, positive))
         ax.plot(predicted, observed, label=label, linewidth=1, **style)
         ax.scatter(predicted, observed, 4 + 150 * counts / counts.sum(), style["color"], linewidths=0)

@@ -26,8 +26,9 @@ def kaplan_meier(ax: Axes, pooled: Outcome, crossed: bool, names: Sequence[str],
         curve = ecdf(CensoredData.right_censored(times, events == 0)).sf
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # there is no band at 0 or 1
             low, high = (np.append(1, side.probabilities) for side in curve.confidence_interval(method="log-log"))
-        steps, label = np.append(0, curve.quantiles), f"{names[number]} risk: {events.sum():.0f} of {len(times)}"
+        steps, label = np.append(0, curve.quantiles), f"{names[number]} risk: {events.sum():.0f} events"
         ax.step(steps, np.append(1, curve.probabilities), where="post", color=colour, linestyle=dashes, label=label)
+        low[-1], high[-1] = low[-2], high[-2]  # the last step has no width, but ends the one before
         ax.fill_between(steps, low, high, step="post", color=colour, alpha=0.15, linewidth=0)
         ax.plot(times[events == 0], curve.evaluate(times[events == 0]), "|", color=colour, markersize=4, mew=0.5)
         for tick in ticks:
@@ -38,5 +39,5 @@ def kaplan_meier(ax: Axes, pooled: Outcome, crossed: bool, names: Sequence[str],
             }
             ax.annotate(str((times >= tick).sum()), (tick, 0), color=colour, ha="center", fontsize=7.5, **place)
     chance = log_rank(followed, groups, crossed)
-    title = f"Events; log-rank p {'N/A' if np.isnan(chance) else f'= {chance:.2g}'}"
-    ax.legend(loc="lower left", title=title, title_fontsize=7.5, alignment="left")
+    title = f"Log-rank p {'N/A' if np.isnan(chance) else f'= {chance:.2g}'}"
+    ax.legend(loc="best", title=title, title_fontsize=7.5, alignment="left", frameon=True, edgecolor="none")
