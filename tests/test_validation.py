@@ -1,4 +1,4 @@
-"""A final model that is tested elsewhere: its operating point, its calibration, and the slides that it does not know."""
+"""A final model that is tested elsewhere: its operating point, its calibration, and slides that it does not know."""
 
 import contextlib
 import json
