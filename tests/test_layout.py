@@ -15,7 +15,8 @@ from slidebag.methods.base import METHODS
 from slidebag.targets.base import TARGETS
 from slidebag.transforms.base import AUGMENTATIONS, CORRUPTERS, STAINS
 
-LAYERS = "errors dataset_names startup records sources files concurrency position progress devices colour naming store"
+LAYERS = "errors dataset_names startup records sources files concurrency position progress devices colour"
+LAYERS += " sampling naming store"
 LAYERS += " components mil aggregators encoders transforms targets plugins slides features methods config cohorts graph"
 LAYERS += " evaluation models report datasets steps workflow commands api cli __main__ __init__"
 

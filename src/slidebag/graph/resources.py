@@ -122,7 +122,7 @@ def seconds(step: str, load: Load, gpu: bool) -> float:
         "synthesize": load.slides * 0.1,
         "weights": 5,
         "tile": load.slides * (0.1 if load.small else 10),
-        "import_features": load.tiles / 5000,
+        **dict.fromkeys(("import_features", "average"), load.tiles / 5000),
         **dict.fromkeys(ENCODING, load.tiles / encoded),
         "train": load.epochs * (load.tiles / pooled + load.slides * 0.03),
         **dict.fromkeys(TUNING, load.epochs * selected * 3 / encoded),

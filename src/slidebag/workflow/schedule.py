@@ -19,6 +19,7 @@ VERBS = {
     "encode": "Encoding",
     "corrupt": "Corrupting and encoding",
     "import_features": "Importing",
+    "average": "Summarising the features of",
     "train": "Training",
     "finetune": "Fine-tuning",
     "train_tiles": "Fine-tuning",

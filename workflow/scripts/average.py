@@ -1,0 +1,3 @@
+from slidebag.workflow.workers import perform
+
+perform(snakemake, "slidebag.steps.average:average_slides")
