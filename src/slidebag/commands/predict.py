@@ -1,19 +1,16 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from slidebag.commands.inputs import named_slides
 from slidebag.commands.patients import patients_of
+from slidebag.commands.pictures import save_pictures
 from slidebag.commands.prediction_table import PredictionTable
 from slidebag.devices import lease
 from slidebag.errors import SlidebagError, listing
 from slidebag.evaluation.familiarity import distance_cells
-from slidebag.features.importing import attributes_of
-from slidebag.features.placing import foreign_grid
-from slidebag.files import atomic, write_json
 from slidebag.graph.resources import gpu_present
 from slidebag.models.prediction import SlidePrediction
 from slidebag.models.predictor import Model
@@ -21,9 +18,6 @@ from slidebag.naming.slide_files import FEATURE_SUFFIXES, SLIDE_SUFFIXES, files_
 from slidebag.naming.spelling import slide_names
 from slidebag.plugins import blaming_plugins
 from slidebag.progress import Advance, failure, for_each
-from slidebag.report.heatmaps import geojson, heatmap, top_tiles
-from slidebag.slides.grid import Grid
-from slidebag.slides.slide import open_slide
 from slidebag.store.fingerprints import slide_fingerprint
 from slidebag.store.manifests import bag_of
 
@@ -53,15 +47,17 @@ def predict_slides(
             if absent := [name for name in slides if name not in pictured]:
                 raise SlidebagError(f"{behind} has no slide for {listing(absent)}. Add them, or leave out --slides.")
         patients = patients_of(slides, sheet)
-        bags, notes = _bags(model, slides, patients, is_told=bool(sheet)), " ".join(model.about.notes)
+        bags = _bags(model, slides, patients, is_told=bool(sheet))
+        for note in model.about.notes:
+            print(f"Note on the model: {note}")
         answers = list(model.target.predicted(np.empty((0, model.target.outputs)), np.empty(0, int)))
-        columns = ["slide_id", *answers, "tiles", "dropped_tiles", "error", "model", "note", "training_slide"]
+        columns = ["slide_id", *answers, "tiles", "dropped_tiles", "error", "model", "training_slide"]
         columns += ["fingerprint", "patient_id", *distance_cells(None)]
         table = PredictionTable(out / "predictions.csv", model.name, columns, f"{model.unit}_id")
 
         def work(name: str, _: Advance) -> None:
             earlier, paths = table.earlier(name), [slides[each] for each in bags[name]]
-            patient, row = patients[bags[name][0]], {"slide_id": slide_names(bags[name]), "note": notes}
+            patient, row = patients[bags[name][0]], {"slide_id": slide_names(bags[name])}
             row |= {"patient_id": patient} if sheet or patient != name else {}
             try:
                 with blaming_plugins():
@@ -72,9 +68,9 @@ def predict_slides(
                         f"{listing(paths)} is not the {model.unit} '{name}' that {table.path} already has. Rename it, "
                         "use another --out, or delete that row."
                     )
-                for each, scores, grid in zip_longest(bags[name], found.by_slide(found.scores), found.grids):
+                for number, each in enumerate(bags[name]):
                     if each in pictured:
-                        _save_pictures(scores, grid, slides[each], pictured[each], mpp, out / each)
+                        save_pictures(found, number, slides[each], pictured[each], mpp, out / each)
             except Exception as error:
                 cause = failure(listing(paths), error)
                 if not earlier.get("prediction"):
@@ -120,26 +116,6 @@ def _same_bag(earlier: dict[str, str], content: str, found: SlidePrediction) -> 
         return all(abs(float(earlier[column]) - number) < 1e-4 for column, number in numbers.items())
     except (KeyError, ValueError):
         return False
-
-
-def _save_pictures(
-    scores: np.ndarray, own: Grid | None, source: Path, slide_path: Path, mpp: float | None, stem: Path
-) -> None:
-    with open_slide(slide_path, mpp) as slide:
-        if not (grid := own or foreign_grid(source, slide)):
-            print(f"{source} has no coordinates, so it gets no heatmap.")
-            return
-        made_from = attributes_of(source).get("fingerprint") if own and source != slide_path else None
-        if made_from and not made_from.startswith(slide_fingerprint(slide_path)):
-            raise SlidebagError(f"{source} was not made from {slide_path}. Give --slides the slides that were encoded.")
-        pictures = {
-            "heatmap": heatmap(slide, grid.coords, grid.footprint, scores),
-            "top_tiles": top_tiles(slide, grid, scores),
-        }
-        write_json(Path(f"{stem}.geojson"), geojson(grid, scores, slide.offset), sort_keys=False)
-    for kind, picture in pictures.items():
-        with atomic(Path(f"{stem}.{kind}.png")) as temporary:
-            picture.save(temporary, compress_level=1)
 
 
 def _inputs(model: Model, given: list[Path]) -> dict[str, Path]:

@@ -36,7 +36,7 @@ class PredictionTable:
             rows = [row + [""] * (len(header) - len(row)) for row in [*rows, *([[]] if number is None else [])]]
             row = rows[-1 if number is None else number]
             cells = cells | {self.key: name, "model": self.model}
-            kept = ["note"] if cells.get("patient_id") else ["note", "patient_id"]  # the user may have filled them in
+            kept = [] if cells.get("patient_id") else ["patient_id"]  # the user may have filled it in
             for column in self.columns:
                 if not row[header.index(column)] or column not in kept:
                     row[header.index(column)] = spreadsheet_text(cells.get(column, ""))

@@ -1,8 +1,11 @@
 """Reading stored tile scores."""
 
+import warnings
 from typing import Any
 
 import numpy as np
+
+MARKED = 0.5  # the evidence from which a tile gets any colour
 
 
 def for_class(scores: np.ndarray, number: Any) -> np.ndarray:
@@ -21,3 +24,9 @@ def importance(runs: list[dict[str, np.ndarray]]) -> np.ndarray:
         ordered = np.sort(tiles["attention"][seen])
         ranks.append(np.where(seen, np.searchsorted(ordered, tiles["attention"], "right") / len(ordered), 0))
     return np.mean(ranks, axis=0)
+
+
+def mean_evidence(runs: list[dict[str, np.ndarray]]) -> np.ndarray:
+    """(C, N), each tile's over the runs that saw it. NaN if none did, as outside the choice of stage 2 or a cascade."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return np.nanmean([tiles["evidence"] for tiles in runs], axis=0)

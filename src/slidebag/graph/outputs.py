@@ -189,6 +189,7 @@ class CohortSummary(Strict):
     tiling: Tiling | None
     excluded: dict[str, str]
     notes: list[str]
+    labels: list[str]  # those of the notes that say what the data is; the rest are warnings
 
     def count_table(self) -> tuple[list[str], list[list[str]]]:
         """Slides of each stratum in each part of the split, overall and by centre."""

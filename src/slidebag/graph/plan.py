@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from slidebag.cohorts.cohort import Cohort
+from slidebag.cohorts.cohort import SYNTHETIC_NOTE, Cohort
 from slidebag.cohorts.given_splits import PARTS
 from slidebag.config.experiments import Experiment, resolve, selector_of
 from slidebag.config.schema import Config, FigureConfig, Row, TableConfig
@@ -228,4 +228,5 @@ def cohort_summary(graph: Graph, cohort: Cohort) -> CohortSummary:
         tiling=None if cohort.config.features else cohort.config.tiles,
         excluded=cohort.excluded,
         notes=cohort.notes,
+        labels=[note for note in cohort.notes if note in (SYNTHETIC_NOTE, cohort.config.note)],
     )

@@ -1,9 +1,13 @@
 """What every aggregator's network takes and returns. N tiles, D features, C outputs: one for each class, or one."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+
+ALONE_AT_ONCE = 1024  # tiles
 
 
 @dataclass
@@ -40,6 +44,12 @@ class Objective:
         """(M, C) logits -> (M,): how far each leans to the last output."""
         raise NotImplementedError
 
+    def evidence(self, alone: Tensor, logits: Tensor) -> Tensor:
+        """(N, C) from 0 to 1, from the logits of each tile `alone` and the bag's (C,). A tile shows a class only if
+        its bag does, so their probabilities are multiplied.
+        """
+        return self.link(alone) * self.link(logits)
+
     def examples(self, outputs: int) -> list[Any]:
         """Two different labels, to try a network with."""
         return [0, outputs - 1]
@@ -58,6 +68,10 @@ class OneOutput(Objective):
 
     def lean(self, logits: Tensor) -> Tensor:
         return logits[:, 0]
+
+    def evidence(self, alone: Tensor, logits: Tensor) -> Tensor:
+        """0.5 is the training bags' average."""
+        return alone.double().sigmoid()
 
 
 class BagModel(nn.Module):
@@ -99,6 +113,19 @@ class Network(BagModel):
 
     def loss(self, aggregate: Aggregate, label: Tensor) -> Tensor:
         return sum(aggregate.losses.values(), self.bag_weight * self.objective.loss(aggregate.logits, label))
+
+    def alone(self, tiles: Tensor) -> Tensor:
+        """(N, D) -> (N, C): the logits of each tile as a bag of its own, in evaluation mode."""
+        place = {"coords": tiles.new_zeros(1, 2)} if self.needs_coords else {}
+
+        def logits(tile: Tensor) -> Tensor:
+            return self(tile[None], None, **place).logits
+
+        try:
+            with warnings.catch_warnings(action="ignore"):  # that some operation is not batched
+                return torch.vmap(logits, randomness="same", chunk_size=ALONE_AT_ONCE)(tiles)
+        except RuntimeError:  # a plug-in may branch on its input, which cannot be batched
+            return torch.stack([logits(tile) for tile in tiles])
 
     def clip_gradients(self) -> None:
         """Called between the backward pass and the optimiser's step."""

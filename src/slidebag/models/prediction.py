@@ -23,6 +23,9 @@ class SlidePrediction:
     embeddings: np.ndarray  # (runs, W): what each run's classifier sees. Every run has a space of its own
     scores: np.ndarray  # (N,) each tile's importance: its rank within the bag from 0 to 1, averaged over runs
     scores_by_class: dict[str, np.ndarray]  # the same for each class, where the aggregator tells them apart
+    evidence: np.ndarray  # (N,) from 0 to 1 on one scale for all bags, for the class that `scores` are for
+    evidence_by_class: dict[str, np.ndarray]
+    meaning: str  # of `evidence`, in words
     tiles: list[int]  # how many each slide has
     distance: float | None  # from the training data, of its farthest slide; the limit is 1
     training_slide: bool | None  # whether the model trained or validated on it; None if it cannot tell
@@ -59,6 +62,8 @@ def in_any_order(slides: dict[str, Part], predict: Callable[[dict[str, Part]], S
         found,
         scores=as_given(found.scores),
         scores_by_class={name: as_given(scores) for name, scores in found.scores_by_class.items()},
+        evidence=as_given(found.evidence),
+        evidence_by_class={name: as_given(values) for name, values in found.evidence_by_class.items()},
         tiles=[found.tiles[number] for number in given],
         grids=[found.grids[number] for number in given if found.grids],
     )

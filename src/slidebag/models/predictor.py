@@ -14,7 +14,7 @@ import torch
 from slidebag.devices import chosen_device
 from slidebag.errors import SlidebagError, is_explainable, listing
 from slidebag.evaluation.familiarity import bag_distance, mean_feature
-from slidebag.evaluation.tile_scores import for_class, importance
+from slidebag.evaluation.tile_scores import for_class, importance, mean_evidence
 from slidebag.features.extraction import EncodedSlide
 from slidebag.features.hdf5 import read_features, read_grid
 from slidebag.features.importing import attributes_of, checked_features, read_foreign
@@ -208,6 +208,7 @@ class Model:
             importance([{"attention": for_class(verdict.tiles["attention"], number)} for verdict in verdicts])
             for number in range(target.outputs)
         ]
+        evidence, shown = mean_evidence([verdict.tiles for verdict in verdicts]), target.shown(calls[0])
         distances = [familiar.distances(each) for familiar, each in zip(stored.familiar, means, strict=False)]
         return SlidePrediction(
             columns={name: np.asarray(cells).item() for name, cells in target.predicted(mean, calls).items()},
@@ -218,8 +219,11 @@ class Model:
                 [target.adjust(each[None], rule) for each, rule in zip(raw, stored.rules, strict=True)]
             ),
             embeddings=np.stack([verdict.embedding for verdict in verdicts]),
-            scores=scores[calls[0] if target.outputs > 2 else target.positive],
+            scores=scores[shown],
             scores_by_class=dict(zip(self.classes, scores, strict=False)),
+            evidence=evidence[shown],
+            evidence_by_class=dict(zip(self.classes, evidence, strict=False)),
+            meaning=target.evidence_for(shown),
             tiles=tiles,
             distance=bag_distance(distances) if distances else None,
             training_slide=not self._trained_on.isdisjoint(marks) if marks and self._trained_on is not None else None,

@@ -19,7 +19,8 @@ from slidebag.store.specs import Run
 class Verdict:
     prediction: np.ndarray  # (C,)
     embedding: np.ndarray  # (W,)
-    tiles: dict[str, np.ndarray]  # `attention`, (N,) or (C, N), and in stages 1 and 2 `gate` and `selected`
+    # `attention`, (N,) or (C, N); `evidence`, (C, N); and in stages 1 and 2, `gate` and `selected`
+    tiles: dict[str, np.ndarray]
 
 
 class Scorer:
@@ -32,7 +33,7 @@ class Scorer:
 
     @torch.no_grad()
     @exact_float32()
-    def __call__(self, name: str, bag: Bag, read: Callable[[np.ndarray], np.ndarray]) -> Verdict:
+    def __call__(self, name: str, bag: Bag, read: Callable[[np.ndarray], np.ndarray], evidence: bool = True) -> Verdict:
         """`bag` holds features, and `read` gives the pixels of chosen tiles, which only stage 2 needs."""
         tiles, count = {}, len(bag.tiles)
         if self.top_k:
@@ -40,17 +41,19 @@ class Scorer:
             tiles["selected"] = np.isin(np.arange(count), chosen)
         if self.selector:
             tiles["gate"] = self.selector.gate(bag.tiles).cpu().numpy()
-        if self.run.tuning:
-            found = bag.only(chosen, read(chosen)).through(self.model)
-            scores = _compact(found.scores)
-            tiles["attention"] = np.full((*scores.shape[:-1], count), np.nan, np.float32)
-            tiles["attention"][..., chosen] = scores
-        else:
-            found = bag.through(self.model)
-            tiles["attention"] = _compact(found.scores)
-            if self.top_k and len(chosen) < count:
-                found = bag.only(chosen).through(self.model)
-        prediction = self.model.aggregator.objective.link(found.logits)
+        aggregator, given = self.model.aggregator, []
+        with aggregator.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0])):  # its view of the tiles
+            found = (bag.only(chosen, read(chosen)) if self.run.tuning else bag).through(self.model)
+        scores = {"attention": _compact(found.scores)}
+        if self.top_k and not self.run.tuning and len(chosen) < count:
+            found = bag.only(chosen).through(self.model)
+        if evidence:
+            by_tile = aggregator.objective.evidence(aggregator.alone(given[0]), found.logits)
+            scores["evidence"] = by_tile.T.float().contiguous().cpu().numpy()
+        for kind, values in scores.items():
+            tiles[kind] = np.full((*values.shape[:-1], count), np.nan, np.float32)
+            tiles[kind][..., chosen if self.run.tuning else slice(None)] = values
+        prediction = aggregator.objective.link(found.logits)
         return Verdict(prediction.cpu().numpy(), found.embedding.flatten().cpu().numpy(), tiles)
 
 

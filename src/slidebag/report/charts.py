@@ -1,5 +1,6 @@
 """Figures of numbers: a target's curves, bars, and IBMIL's bag embeddings."""
 
+import textwrap
 from collections import defaultdict
 from typing import Any
 
@@ -59,6 +60,26 @@ def bars(table: TableTask) -> Figure:
         ax.set_yticks(range(len(cells)), [table.describe(cell, without=cell.block) for cell in cells])
         ax.set(title=title, xlim=(1.05 * least, 1.01), ylim=(len(cells) - 0.5, -0.5))
         ax.set_xlabel(f"Test {_headings(cells)} (line: 95% interval; dots: runs)")
+    return figure
+
+
+def intervals(table: TableTask, most: int) -> Figure:
+    """The first metric of its first rows that share a kind of target: the mean, its 95% interval, and each run."""
+    cells = [cell for cell in table.cells if cell.target.name == table.cells[0].target.name][:most]
+    same = [name for name in table.varied if len({str(cell.varied.get(name)) for cell in cells}) == 1]
+    figure, (ax,) = panels(1, 5.2, 0.5 + 0.26 * len(cells))
+    names = []
+    for number, cell in enumerate(cells):
+        values, own = resample(CellResult.load(cell)), colour(int(cell.reference is not None))
+        mean, low, high = _first_metric(values)
+        ax.plot([low, high], [number] * 2, linewidth=1.5, color=own)
+        ax.plot(mean, number, "o", markersize=5, color=own)
+        ax.plot(values.observed[:, 0], [number] * len(values.runs), "|", markersize=6, color=own)
+        settings = (str(value) for name, value in cell.varied.items() if name not in same)
+        names.append(", ".join([cell.label, *settings, *[cell.test_set] * (cell.test_set != "test")]))
+    ax.set_yticks(range(len(cells)), [textwrap.shorten(name, 48, placeholder="…") for name in names])
+    ax.set(ylim=(len(cells) - 0.5, -0.5), xlabel=f"Test {_headings(cells)} (line: 95% interval; ticks: runs)")
+    ax.grid(axis="x", color="#e2e5ea")
     return figure
 
 

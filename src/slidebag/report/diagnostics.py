@@ -1,22 +1,24 @@
 """How one experiment trained, what it confuses, and where it is most wrong."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
 from slidebag.evaluation.results import CellResult
-from slidebag.evaluation.tile_scores import importance
+from slidebag.evaluation.tile_scores import mean_evidence
 from slidebag.files import load_about
+from slidebag.graph.outputs import Truth
 from slidebag.report.charts import draw
-from slidebag.report.heatmaps import heatmap
+from slidebag.report.evidence import evidence_map, known_mpp
 from slidebag.report.style import colour, panels
 from slidebag.slides.overview import read_overview
 from slidebag.slides.slide import open_slide
 from slidebag.store.locations import location
+from slidebag.targets.base import Target
 
 WORST = 3
 PICTURE_SIDE = 400
@@ -26,7 +28,7 @@ PICTURE_SIDE = 400
 class Mistake:
     bag: str
     words: str
-    pictures: list[Image.Image]  # a slide and its heatmap, unless only features are known
+    picture: Figure | None  # its first slide's evidence, unless only features are known
 
 
 def training_and_errors(result: CellResult) -> Figure:
@@ -67,15 +69,16 @@ def worst_mistakes(result: CellResult) -> list[Mistake]:
         for slide, each in result.tiles(run).items():
             if slide in tiles and each:
                 tiles[slide].append(each)
-    return [
-        Mistake(result.truth[bag].id, words, _pictures(result.slides[slide].key, runs))
-        for (bag, _, words), (slide, runs) in zip(worst, tiles.items(), strict=True)
-    ]
+    mistakes = []
+    for (bag, _, words), (slide, runs) in zip(worst, tiles.items(), strict=True):
+        call = Counter(np.asarray(decided).item() for _, decided in answers[bag]).most_common(1)[0][0]
+        picture = _evidence(result.slides[slide], runs, result.target, call) if runs else None
+        mistakes.append(Mistake(result.truth[bag].id, words, picture))
+    return mistakes
 
 
-def _pictures(key: str, runs: list[dict[str, np.ndarray]]) -> list[Image.Image]:
-    if not runs:
-        return []
-    with open_slide(location(key).pixels) as slide:
-        plain = Image.fromarray(read_overview(slide, max(slide.dimensions) / PICTURE_SIDE).pixels)
-        return [plain, heatmap(slide, runs[0]["coords"], int(runs[0]["footprint"]), importance(runs), PICTURE_SIDE)]
+def _evidence(truth: Truth, runs: list[dict[str, np.ndarray]], target: Target, call: Any) -> Figure:
+    with open_slide(location(truth.key).pixels, location(truth.key).mpp) as slide:
+        overview, mpp = read_overview(slide, max(slide.dimensions) / PICTURE_SIDE), known_mpp(slide)
+    tiles, shown = (runs[0]["coords"], int(runs[0]["footprint"])), target.shown(call)
+    return evidence_map(overview, *tiles, mean_evidence(runs)[shown], mpp, "", target.evidence_for(shown), inches=2.4)

@@ -2,57 +2,114 @@
 
 import base64
 import io
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from PIL import Image
 
+from slidebag.errors import listing
 from slidebag.evaluation.results import CellResult
 from slidebag.features import hdf5
 from slidebag.files import read_json
 from slidebag.graph.outputs import Cell, CohortSummary, ReportTask, TableTask
+from slidebag.report.charts import intervals
 from slidebag.report.diagnostics import training_and_errors, worst_mistakes
+from slidebag.report.gist import gist
 from slidebag.report.provenance import provenance
+from slidebag.report.style import rendered
 from slidebag.slides.outliers import outliers
 from slidebag.store.manifests import read_manifest
 from slidebag.store.paths import FIGURES, sections_path
 from slidebag.targets.base import TARGETS
 
-MOST_MASKS, MOST_EXPERIMENTS = 24, 12
+MOST_MASKS, MOST_EXPERIMENTS, MOST_ROWS = 24, 12, 16
 
 
 def render_report(report: ReportTask) -> str:
-    environment = Environment(loader=PackageLoader("slidebag.report", "."), autoescape=True, undefined=StrictUndefined)
+    loader = PackageLoader("slidebag.report", ".")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, finalize=_without_folders)
     environment.filters["embedded"] = embedded
     cells = [cell for table in report.tables for cell in table.cells]
     figures = {name: FIGURES / f"{name}.png" for name in report.figures}
     curves = {table.name: _curves(table, figures) for table in report.tables}
+    tables = {table.name: list(map(_gain_first, read_json(sections_path(table.name)))) for table in report.tables}
+    cohorts = [_cohort(cohort, cells) for cohort in report.cohorts]
+    others = {name: path for name, path in figures.items() if all(path not in each for each in curves.values())}
+    config = _without_folders(report.config)
     return environment.get_template("report.html.jinja").render(
-        notes=list(dict.fromkeys(note for cohort in report.cohorts for note in cohort.notes)),
-        cohorts=[_cohort(cohort, cells) for cohort in report.cohorts],
-        tables={table.name: read_json(sections_path(table.name)) for table in report.tables},
+        labels=list(dict.fromkeys(note for cohort in report.cohorts for note in cohort.labels)),
+        answer=_answer(report.tables[0], tables[report.tables[0].name][0]) if tables else None,
+        concerns=list(_concerns(tables, cohorts)),
+        cohorts=cohorts,
+        tables=tables,
         meanings=dict.fromkeys(TARGETS[cell.target.name].meaning for cell in cells),
         curves=curves,
-        figures={name: path for name, path in figures.items() if all(path not in each for each in curves.values())},
+        figures={name: (path, Image.open(path).info.get("Description", "")) for name, path in others.items()},
         experiments=_experiments(report),
         provenance=provenance(),
-        config=yaml.safe_dump(report.config, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110),
+        config=yaml.safe_dump(config, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110),
     )
 
 
-def embedded(picture: Path | Figure | Image.Image, width: int) -> str:
+def embedded(picture: Path | Figure | Image.Image, width: int) -> Markup:
     """A data URL of the picture, at most `width` pixels wide."""
     if isinstance(picture, Figure):
-        picture.savefig(drawn := io.BytesIO(), format="png", dpi=130, bbox_inches="tight")
-        picture = Image.open(drawn)
+        picture = rendered(picture, dpi=130)
     image = (Image.open(picture) if isinstance(picture, Path) else picture).convert("RGB")
     image.thumbnail((width, 4 * width))
     image.save(data := io.BytesIO(), "webp", quality=80, method=2)
-    return "data:image/webp;base64," + base64.b64encode(data.getvalue()).decode()
+    return Markup("data:image/webp;base64," + base64.b64encode(data.getvalue()).decode())
+
+
+def _without_folders(value: Any) -> Any:
+    """The page is passed on, and an absolute path tells of users and machines. A file keeps its name."""
+    if isinstance(value, dict):
+        return {name: _without_folders(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_folders, value))
+    if type(value) is not str:
+        return value
+    value = value.replace(f"{Path.cwd()}/", "")
+    return re.sub(r"^/.*/(?=.)|(?<![^\s'\"(])/(?:[^/\s]+/)+", "…/", value)
+
+
+def _gain_first(section: dict[str, Any]) -> dict[str, Any]:
+    """The gain beside its metric, where no window cuts it off."""
+    header, order = section["header"], list(range(len(section["header"])))
+    if gains := [number for number in order if header[number][:1] == "Δ" and header[number][1:] in header]:
+        order.insert(header.index(header[gains[-1]][1:]) + 1, order.pop(gains[-1]))
+    rows = [[row[number] for number in order] for row in section["rows"]]
+    return section | {"header": [header[number] for number in order], "rows": rows}
+
+
+def _answer(table: TableTask, section: dict[str, Any]) -> dict[str, Any]:
+    header, *rows = gist(section)
+    left_out = max(0, len(rows) - MOST_ROWS)
+    plot = intervals(table, MOST_ROWS)
+    return {"title": section["title"], "header": header, "rows": rows[:MOST_ROWS], "left_out": left_out, "plot": plot}
+
+
+def _concerns(tables: dict[str, list[dict[str, Any]]], cohorts: list[dict[str, Any]]) -> Iterator[tuple[str, str, str]]:
+    """Each one's place on the page, its subject and its text."""
+    for cohort in cohorts:
+        about = cohort["about"]
+        texts = [note for note in about.notes if note not in about.labels]
+        for slides, fault in (
+            (cohort["outliers"], "Tiles or tissue masks stand out"),
+            (cohort["dropped"], "Some tiles could not be decoded"),
+            (about.excluded, "Left out"),
+        ):
+            texts += [f"{fault}: {listing(slides, 3)}."] if slides else []
+        yield from ((f"cohort-{about.name}", about.name, text) for text in texts)
+    for name, sections in tables.items():
+        yield from ((f"table-{name}", each["title"], text) for each in sections for text in each["concerns"])
 
 
 def _curves(table: TableTask, figures: dict[str, Path]) -> dict[Path, str]:

@@ -10,6 +10,7 @@ import pandas as pd
 from slidebag.evaluation.summary import BY_CLASS, ENSEMBLE, Summary
 from slidebag.graph.outputs import TableTask
 from slidebag.report import captions
+from slidebag.report.concerns import concerns
 from slidebag.targets.base import TARGETS
 
 Row = dict[Any, Any]
@@ -25,8 +26,9 @@ VIEWS = [
     ),
     (
         "Tiles against the outlines",
-        {"gate_auc": "Gate AUC", "attention_auc": "Attention AUC", "top_k_hit": "Top K holds a lesion tile"},
-        "Means over runs and outlined test slides.",
+        {"gate_auc": "Gate AUC", "attention_auc": "Attention AUC", "evidence_auc": "Evidence AUC"}
+        | {"marked_share": "Marked on negative slides", "top_k_hit": "Top K holds a lesion tile"},
+        "Means over runs and test slides. Marked is the share of a slide's tiles that its evidence map colours.",
     ),
     (
         "What the dictionary follows",
@@ -43,6 +45,7 @@ class Section:
     rows: list[list[str]]
     caption: str
     is_main: bool = False
+    concerns: tuple[str, ...] = ()  # what should keep a reader from trusting it
 
 
 def sections(table: TableTask, summary: Summary) -> list[Section]:
@@ -78,7 +81,9 @@ class Layout:
             cells[len(self.lead) : len(self.lead)] = str(row["n"]), runs
         header[len(self.lead) : len(self.lead)] = "n", "Runs"
         caption = captions.caption(self.table.notes, self.cells, self.rows)
-        return _remarked(Section(title, header, rows, caption, is_main=True), self.rows)
+        return _remarked(
+            Section(title, header, rows, caption, True, tuple(concerns(self.rows, self.target))), self.rows
+        )
 
     def further(self) -> Iterator[Section]:
         own = self.rows.filter(regex=f"^{ENSEMBLE}").rename(columns=lambda name: name.removeprefix(ENSEMBLE))

@@ -1,13 +1,15 @@
-"""What all figures share: colours that colour-blind readers can tell apart, type fit for print, and the data's note."""
+"""What all figures share: colours that colour-blind readers can tell apart, and type fit for print."""
 
-import textwrap
+import io
 from math import ceil
 from pathlib import Path
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
+from slidebag.cohorts.cohort import SYNTHETIC_NOTE
 from slidebag.files import atomic
 
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]  # Okabe and Ito's
@@ -37,10 +39,17 @@ def panels(count: int, width: float, height: float, columns: int = 4) -> tuple[F
     return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
 
+def rendered(figure: Figure, dpi: int) -> Image.Image:
+    figure.savefig(drawn := io.BytesIO(), format="png", dpi=dpi, bbox_inches="tight", pil_kwargs={"compress_level": 0})
+    return Image.open(drawn).convert("RGB")
+
+
 def save_figure(figure: Figure, notes: list[str], paths: list[Path]) -> None:
-    if notes:
-        figure.supxlabel(textwrap.fill(" ".join(notes), int(figure.get_figwidth() * 18)), fontsize=7, color="#555555")
+    """Notes go in the file's properties, so that the plot is fit to print. Only synthetic data is marked on it."""
+    if SYNTHETIC_NOTE in notes:
+        figure.supxlabel("Synthetic data", fontsize=7, color="#555555")
+    text = " ".join(notes)
     for path in paths:
         with atomic(path) as temporary:
-            about = {"CreationDate": None} if path.suffix == ".pdf" else {"Description": " ".join(notes)}
+            about = {"CreationDate": None, "Subject": text} if path.suffix == ".pdf" else {"Description": text}
             figure.savefig(temporary, dpi=200, bbox_inches="tight", metadata=about)

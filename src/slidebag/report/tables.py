@@ -19,23 +19,23 @@ LATEX |= {"ρ": r"$\rho$"} | {character: "\\" + character for character in "&%$#
 
 def write_table(table: TableTask, summary: Summary) -> None:
     parts, note = sections(table, summary), " ".join(table.notes)
-    _write_frame(paths.predictions_path(table.name), summary.predictions, note)
-    _write_frame(paths.validation_path(table.name), summary.validation, note)
-    for path, frame in (
-        (paths.centers_path(table.name), summary.centers),
-        (paths.classes_path(table.name), summary.classes),
-        (paths.ensembles_path(table.name), summary.ensembles),
+    _write_frame(paths.predictions_path(table.name), summary.predictions)
+    _write_frame(paths.validation_path(table.name), summary.validation)
+    for path, frame, its_note in (
+        (paths.centers_path(table.name), summary.centers, note),
+        (paths.classes_path(table.name), summary.classes, note),
+        (paths.ensembles_path(table.name), summary.ensembles, ""),
     ):
         path.unlink(missing_ok=True)
         if len(frame):
-            _write_frame(path, frame, note)
+            _write_frame(path, frame, its_note)
     _write_frame(TABLES / f"{table.name}.csv", summary.cells, note, "%.6g")
     write_text(TABLES / f"{table.name}.md", "\n".join(map(_markdown, parts)))
     write_json(paths.sections_path(table.name), [vars(part) for part in parts])
     write_text(TABLES / f"{table.name}.tex", "\n".join(_latex(part) for part in parts if part.is_main))
 
 
-def _write_frame(path: Path, frame: pd.DataFrame, note: str, numbers: str = "%.9g") -> None:
+def _write_frame(path: Path, frame: pd.DataFrame, note: str = "", numbers: str = "%.9g") -> None:
     frame = frame.assign(note=note) if note else frame
     write_text(path, frame.map(spreadsheet_text).to_csv(index=False, float_format=numbers, lineterminator="\n"))
 

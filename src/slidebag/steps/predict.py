@@ -77,15 +77,15 @@ def _score(spec: Prediction, names: list[str], bags: Bags, assembler: Assembler)
     scorer, features = Scorer(assembler, spec.run, spec.top_k), spec.features
     files = [features.paths(name) for name in names]
     bags.keep_only(files)
-    predictions = []
+    predictions, is_placed = [], bool(features.tiling or spec.placed) and not spec.bare
     by_slide: list[dict[str, np.ndarray]] = []
     for name, bag in zip(names, bags.stream(files), strict=True):
-        verdict = scorer(name, bag, partial(read_pixels, name, features, assembler.device))
+        verdict = scorer(name, bag, partial(read_pixels, name, features, assembler.device), is_placed)
         if not np.isfinite(verdict.prediction).all():
             slides = listing(location(key).path for key in slides_of(name))
             raise SlidebagError(f"{slides} overflows the model {spec.run.path.name}. Check its features' scale.")
         predictions.append(verdict.prediction)
-        by_slide += [] if spec.bare else _placed(verdict.tiles, name, spec)
+        by_slide += _placed(verdict.tiles, name, spec) if is_placed else []
     arrays = {f"tiles.{number}.{kind}": values for number, each in enumerate(by_slide) for kind, values in each.items()}
     return arrays | {"slides.probabilities": np.stack(predictions)}  # so called for any target
 
@@ -93,7 +93,7 @@ def _score(spec: Prediction, names: list[str], bags: Bags, assembler: Assembler)
 def _placed(scores: dict[str, np.ndarray], bag: str, spec: Prediction) -> Iterator[dict[str, np.ndarray]]:
     """Each slide's share of a bag's tile scores, with where those tiles lie. It is empty if that is not known."""
     start, features = 0, spec.features
-    for key in slides_of(bag) if features.tiling or spec.placed else []:
+    for key in slides_of(bag):
         end = start + hdf5.read_shape(features.path(key))[0]
         own, start = {kind: values[..., start:end] for kind, values in scores.items()}, end
         if features.tiling:

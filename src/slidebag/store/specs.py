@@ -325,7 +325,7 @@ class Run(Spec):
 class Prediction(Spec):
     """A run's output on the bags in the manifest `slides`, which holds no labels."""
 
-    VERSION: ClassVar[int] = 2
+    VERSION: ClassVar[int] = 3
 
     run: Run
     slides: str

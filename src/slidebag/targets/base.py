@@ -35,6 +35,7 @@ class Target(Component):
     metrics: ClassVar[tuple[str, ...]]  # the first is the one that rows are compared by
     headings: ClassVar[dict[str, str]]  # of the metrics, in the order in which tables show them
     meaning: ClassVar[str]  # of the first metric
+    higher: ClassVar[str] = "a higher value"  # what a single output rises with
     shown_facts: ClassVar[dict[str, tuple[str, str]]] = {}  # the heading and format of those that tables show
     plots: ClassVar[dict[str, str]]  # its kinds of figure, and their titles; every table brings the first
 
@@ -125,6 +126,13 @@ class Target(Component):
     def say(self, prediction: "np.ndarray", call: Any) -> str:
         """One bag's, in a few words."""
         raise NotImplementedError
+
+    def shown(self, call: Any) -> int:
+        """The output whose tile scores are drawn for a bag with this call."""
+        return int(call) if self.outputs > 2 else self.positive
+
+    def evidence_for(self, output: int) -> str:
+        return f"Evidence for {self.classes[output] if self.classes else self.higher}"
 
     # Evaluation
 

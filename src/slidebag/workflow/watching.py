@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TextIO
 
-from rich.box import SIMPLE
+from rich.box import SIMPLE_HEAD
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -20,6 +20,7 @@ from rich.text import Text
 
 from slidebag.errors import listing
 from slidebag.files import read_json
+from slidebag.report.gist import gist
 from slidebag.store.paths import LOGS, PROGRESS, REPORT, TABLES, sections_path
 from slidebag.workflow.board import Board, duration
 from slidebag.workflow.status import STARTED, WATCHED
@@ -142,14 +143,10 @@ def _picture(board: Board) -> Group:
 
 
 def _main_table(section: dict) -> Table:
-    """What tells its rows apart, its first metric and the difference in that. The files have the rest."""
-    header, rows = section["header"], section["rows"]
-    first = header.index("Runs") + 1
-    names = [0, *(number for number in range(1, first - 2) if len({row[number] for row in rows}) > 1)]
-    gains = [number for number in range(first, len(header)) if header[number][:1] == "Δ" and len(rows) > 1]
-    columns = [Column(Text(header[number]), no_wrap=number >= first, overflow="fold") for number in [*names, first, *gains]]
+    header, *rows = gist(section)
     more = f"and {len(rows) - MOST_ROWS} more rows" if len(rows) > MOST_ROWS else ""
-    table = Table(*columns, title=Text(section["title"]), caption=more, box=SIMPLE, collapse_padding=True)
+    columns = (Column(Text(name), overflow="fold") for name in header)
+    table = Table(*columns, title=Text(section["title"]), caption=more, box=SIMPLE_HEAD, padding=(0, 1, 0, 0))
     for row in rows[:MOST_ROWS]:
-        table.add_row(*(Text(row[number]) for number in [*names, first, *gains]))
+        table.add_row(*map(Text, row))
     return table

@@ -1,3 +1,4 @@
+from copy import deepcopy
 from math import isqrt
 from typing import cast
 
@@ -40,6 +41,13 @@ class TransMILNetwork(Network):
         update, attention = second.leading(self.norms[1](tokens))  # only the class token is read out
         pooled = self.norms[2](tokens[:1] + update)
         return Aggregate(self.classifier(pooled), pooled, attention[1 : count + 1])
+
+    def alone(self, tiles: Tensor) -> Tensor:
+        """With its two tokens as the landmarks. Padding each tile to all m of them would cost m³."""
+        small = deepcopy(self)
+        for attention in cast(list[NystromAttention], small.attentions):
+            attention.landmarks = 2
+        return Network.alone(small, tiles)
 
 
 class PositionLayer(nn.Module):

@@ -30,6 +30,7 @@ class Survival(Target):
     unit, ruled_by = "patient", "train"
     losses = ("hazard",)
     training = {"loss": "hazard", "balanced": False, "epochs": 20, "slides_per_step": 4, "averaged": True}
+    higher = "a higher risk"
     metrics = ("c_index",)
     headings = {"c_index": "C-index"}
     meaning = (
