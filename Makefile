@@ -1,11 +1,11 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test lint bench pins
 
 demo: .venv/.product
-	$(BIN)/snakemake --cores 8 --resources=gpu=1 all
+	$(BIN)/slidebag run --resources gpu=1 all
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -22,9 +22,9 @@ bench: .venv/.dev
 	$(BIN)/python benchmarks/run.py $(SLIDES)
 
 pins: .venv/.dev
-	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton)' > envs/pins.txt
+	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton|setuptools)' > envs/pins.txt
 
-.venv/.product: pyproject.toml envs/pins.txt
+.venv/.product: pyproject.toml envs/pins.txt .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint envs/pins.txt --editable .
 	touch $@

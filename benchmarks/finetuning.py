@@ -60,7 +60,7 @@ def plain_finetuning():
     def augmented(tiles):
         return torch.stack([plain.AUGMENT(Image.fromarray(tile)) for tile in tiles])
 
-    workers = {"num_workers": allocated_cores(), "persistent_workers": True, "pin_memory": True} if ON_GPU else {}
+    workers = plain.loading(allocated_cores()) | {"persistent_workers": True} if ON_GPU else {}
     loader = DataLoader(arrays, EPOCH[1], collate_fn=augmented, **workers)
 
     def theirs():

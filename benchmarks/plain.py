@@ -38,6 +38,11 @@ def level_and_side(downsamples, footprint, size):
     return level, round(footprint / downsamples[level])
 
 
+def loading(workers):
+    """A DataLoader's options. Its workers are forked, which spares them the imports."""
+    return {"num_workers": workers, "pin_memory": True, "multiprocessing_context": "fork"} if workers else {}
+
+
 def batches(path, coords, footprint, size=256, workers=0, resize=None):
     prepare = transforms.Compose([resize or transforms.Resize(size), *TO_INPUT])
     with openslide.OpenSlide(path) as slide:
@@ -46,7 +51,7 @@ def batches(path, coords, footprint, size=256, workers=0, resize=None):
         def read(corners):
             return torch.stack([prepare(slide.read_region(xy, level, (side, side)).convert("RGB")) for xy in corners])
 
-        yield from DataLoader(coords.tolist(), 64, collate_fn=read, num_workers=workers, pin_memory=workers > 0)
+        yield from DataLoader(coords.tolist(), 64, collate_fn=read, **loading(workers))
 
 
 def resnet50_trunc():

@@ -3,7 +3,7 @@ name: slidebag
 channels:
   - conda-forge
 dependencies:
-  - python=3.11
+  - python=3.14
   - pip
   - pip:
       - --constraint pins.txt

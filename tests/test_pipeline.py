@@ -37,9 +37,12 @@ from sklearn.metrics import roc_auc_score
 import slidebag
 from slidebag import SlidebagError
 from slidebag.errors import explain
+from slidebag.evaluation.results import CellResult
+from slidebag.evaluation.tile_scores import mean_evidence
 from slidebag.features.hdf5 import read_features, read_grid
 from slidebag.report.heatmaps import COLOURMAP, OPACITY, geojson, heatmap
 from slidebag.slides.grid import lay_tiles
+from slidebag.slides.overview import read_overview
 from slidebag.steps.tile import open_located
 from slidebag.store.specs import Tiling
 
@@ -80,7 +83,19 @@ def test_the_table_agrees_with_its_predictions(finished):
         assert table.accuracy[name] == pytest.approx((rows.label == rows.prediction).mean(), abs=1e-5)
     assert table.auc_diff[1:].tolist() == pytest.approx((table.auc - table.auc.baseline)[1:].tolist(), abs=1e-5)
     assert table.gate_auc.notna().tolist() == table.top_k_hit.notna().tolist() == [False, False, True, True, False]
+    assert table.evidence_auc.notna().tolist() == [True, True, True, False, True]
+    assert "note" not in predictions
     assert table.cluster_center_ami.notna().tolist() == [False, True, False, False, False]
+
+
+@pytest.mark.parametrize("name", ["baseline", "stage1", "stage2"])
+def test_a_models_evidence_is_that_which_its_table_scored(project, drawn, name):
+    result = CellResult.load(planned(project).output("table", "main").task.cells[METHODS.index(name)])
+    number = [slide.id for slide in result.slides].index("s02")
+    expected = mean_evidence([result.tiles(run)[number] for run in result.runs])[1]
+    found = slidebag.load_model(f"results/models/{name}").predict(drawn[2]["path"])
+    np.testing.assert_allclose(found.evidence, expected, atol=1e-5)
+    assert np.isnan(expected).any() == (name == "stage2")
 
 
 def test_stage_3_sees_other_features_of_the_same_tiles(finished):
@@ -234,7 +249,9 @@ def test_an_exported_model_reproduces_the_workflow(finished, here, drawn, name):
     expected = pd.read_csv(finished / "results/predictions/main.csv").query("experiment == @name")
     np.testing.assert_allclose(found.p_tumor, expected.groupby("slide_id").p_tumor.mean()[found.index], atol=1e-5)
     assert {path.suffix for path in Path("model").glob("[!.]*")} == {".json", ".safetensors"}
-    assert {path.name for path in Path("out").glob("s09*")} == {"s09.geojson", "s09.heatmap.png", "s09.top_tiles.png"}
+    assert {path.name for path in Path("out").glob("s09*")} == {
+        f"s09.{kind}" for kind in ("geojson", "evidence.png", "heatmap.png", "top_tiles.png")
+    }
 
 
 def test_predict_gives_a_bad_slide_a_row_and_scores_the_rest(finished, here, drawn):
@@ -277,14 +294,16 @@ def test_a_marker_in_the_far_corner_lands_on_its_pixel(here):
     with slidebag.open_slide(write_slide(Path("a.tif"), image, 0.25, pad=True)) as slide:
         grid = lay_tiles(slide, Tiling(mpp=0.5, size=64, overlap=16))
         scores = (grid.coords == (4128, 2688)).all(axis=1).astype(float)
-        picture = np.asarray(heatmap(slide, grid.coords, grid.footprint, scores, side=1024)).astype(float)
-        unmarked = np.asarray(heatmap(slide, grid.coords, grid.footprint, 0 * scores, side=1024))
+        overview = read_overview(slide, 4)
+    picture = np.asarray(heatmap(overview, grid.coords, grid.footprint, scores)).astype(float)
+    unmarked = np.asarray(heatmap(overview, grid.coords, grid.footprint, 0 * scores))
     rows, columns = np.nonzero((picture != unmarked).any(axis=2))
     assert (4 * columns.min(), 4 * rows.min(), 4 * columns.max() + 4, 4 * rows.max() + 4) == (4128, 2688, 4256, 2816)
     for (x, y), mean in {(4192, 2752): 1, (4140, 2752): 1 / 2, (4140, 2700): 1 / 4}.items():
         expected = OPACITY * 255 * (np.array(COLOURMAP(float(mean))) - COLOURMAP(0.0))[:3]
         np.testing.assert_allclose((picture - unmarked)[y // 4, x // 4], expected, atol=2)
-    best = geojson(grid, scores, offset=(1000, 500))["features"][0]
+    best = geojson(grid, scores, scores / 2, offset=(1000, 500))["features"][0]
+    assert best["properties"]["measurements"] == {"importance": 1, "evidence": 0.5}
     assert best["geometry"]["coordinates"][0][::2] == [[3128, 2188], [3256, 2316], [3128, 2188]]
 
 
@@ -303,6 +322,14 @@ def test_the_report_in_a_browser(finished):
         text = page.text_content("body")
         assert page.locator("b").count() == 0
         assert page.evaluate("document.images.length > 20 && [...document.images].every(each => each.naturalWidth)")
+        for width in (1300, 800):
+            page.set_viewport_size({"width": width, "height": 900})
+            for shown in (page.locator("th", has_text="ΔAUC").first, page.locator(".answer img")):
+                box = shown.bounding_box()
+                assert box["x"] + box["width"] <= width and box["y"] + box["height"] <= 900
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.locator("h2").all_inner_texts()[:3] == ["main", "What to check", "All results"]
+    assert "Figures" not in text and "test_resnet.safetensors" in text and str(finished.parent) not in text
     assert (errors, [each for each in requests if not each.startswith("data:")]) == ([], [url])
     for expected in (
         f"{HOSTILE}: ",
