@@ -44,7 +44,7 @@ def test_each_tools_file(tmp_path, name, write):
         ("a.h5", hdf5("features", BAG[:0]), "shape"),
         ("a.h5", hdf5("features", BAG[0]), "tile-level"),
         ("a.h5", hdf5("other", BAG), "no dataset"),
-        ("a.pt", lambda path: path.write_bytes(b""), "cannot be read"),
+        ("a.pt", lambda path: path.write_bytes(b""), "is damaged"),
         ("a.csv", lambda path: np.savetxt(path, BAG, delimiter=","), "header"),
     ],
 )

@@ -51,7 +51,12 @@ def test_no_import_cycle():
 
 
 # Ordinary words, and names that are also something else: a recipe, a rule, a compression and QuPath's key.
-ALSO_MEANS = {"vib": "aggregators", "finetune": "graph", "jpeg": "slides datasets", "mean": "features encoders"}
+ALSO_MEANS = {
+    "vib": "aggregators",
+    "finetune": "graph workflow",
+    "jpeg": "slides datasets",
+    "mean": "features encoders",
+}
 ALSO_MEANS |= {"classification": "slides datasets"}
 
 

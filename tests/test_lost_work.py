@@ -154,7 +154,7 @@ def test_a_training_bag_is_known_in_another_format_and_overflow_is_refused(here)
         torch.save(torch.from_numpy(file["features"][:]).flip(0).half(), "copy.pt")
     torch.save(torch.randn(6, 8), "new.pt")
     torch.save(torch.full((6, 8), 3e38), "huge.pt")
-    with pytest.raises(SlidebagError, match=r"huge\.pt gets no finite probability"):
+    with pytest.raises(SlidebagError, match=r"huge\.pt gets no finite prediction"):
         cli("predict", "results/models/base", "copy.pt", "new.pt", "huge.pt", "--out", "out")
     found = pd.read_csv("out/predictions.csv", na_filter=False)
     assert (found.training_slide.tolist(), found.prediction[2]) == (["yes", "no", ""], "")

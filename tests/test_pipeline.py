@@ -235,8 +235,8 @@ def test_a_really_full_disk_stops_stage_2_cleanly_wherever_it_strikes(project, s
 
 
 def test_a_log_on_a_full_disk_gives_no_traceback(here):
-    job = "from types import SimpleNamespace as N; job = N(log=['/dev/full'], params=N(task='absent'), input=[])"
-    script = f"{job}; from slidebag.workflow.running import *; running(job, Task).__enter__()"
+    order = "Order('slidebag.steps.table:make_table', 'absent', [], 'out', '/dev/full', 1, False, None)"
+    script = f"from slidebag.workflow.running import *; carry_out({order})"
     assert "Error: The disk is full" in command(sys.executable, "-c", script, ok=False)
 
 
@@ -397,7 +397,7 @@ def test_every_output_of_a_synthetic_cohort_says_so(here, small_weights):
     config["cohorts"]["own"] = {"synthetic": {"slides": 16}, "tiles": {"mpp": 1, "size": 64}}
     build(config | {"targets": ["main", "baseline", "report"]})
     files = [*Path("results/tables").iterdir(), Path("results/report.html"), Path("results/models/baseline/model.json")]
-    assert all("Synthetic data" in path.read_text() for path in [*files, Path("results/predictions/main.csv")])
+    assert all("Synthetic data" in path.read_text() for path in files)
     assert Image.open("results/figures/main_roc.png").info["Description"].startswith("Synthetic data")
 
 

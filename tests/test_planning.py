@@ -99,7 +99,7 @@ def test_equal_cells_are_one_job_and_rows_meet_their_own_reference(here):
 
 
 def test_vib_top_k_trains_one_model_per_seed(here):
-    plan = planned({"include": "config"})
+    plan = planned({"include": "config", "experiments": {"baseline": {"seeds": 2}}})
     runs = [run for job in jobs(plan, "vib_top_k", "train") for run in job.task.runs if run.gate]
     assert sorted(run.seed for run in runs) == [0, 1]
     assert len(jobs(plan, "vib_top_k", "predict")[0].task.predictions) == 24  # of test and validation slides

@@ -132,7 +132,7 @@ def test_new_code_makes_named_outputs_again_and_nothing_else(project, tmp_path_f
         shutil.copytree(ROOT / name, checkout / name)
     shutil.copy(ROOT / "Snakefile", checkout)
     source = checkout / "src/slidebag/report/captions.py"
-    source.write_text(source.read_text().replace("Macro: the mean", "Corrected: the mean"))
+    source.write_text(source.read_text().replace("Mean ± standard", "Corrected: mean ± standard"))
     monkeypatch.setitem(ENVIRONMENT, "PYTHONPATH", str(checkout / "src"))
     before, exported = stored(), Path("results/models/ibmil/model.json").stat().st_mtime_ns
     snakemake(project, TABLE, "results/models/ibmil")

@@ -147,7 +147,7 @@ def test_fine_tuning_on_tiles(here, slide):
     chosen, encoder = stage("tile_finetune"), fixed_encoder("resnet18").unfreeze(1)
     tiles = [slide.read_tiles([(x, y) for y in range(0, 256, 32)], 0.5, 32) for x in (1500, 0)]
     features, rows = torch.tensor(np.random.default_rng(0).normal(size=(16, 512))).float(), torch.arange(16)[:, None]
-    probe, pools = fit_probe(features.clone(), [8, 8], rows > 13, rows > 7), []
+    probe, pools = fit_probe(features.clone(), [8, 8], rows > 13, None), []  # guessing labels would amplify rounding
     for label, evidence in enumerate(probe(features).split(8)):
         save_arrays(Path(str(label)), {"tiles": tiles[label]}, {})
         pools.append(Chosen(Path(str(label)), label, evidence, evidence.median(0).values, None))

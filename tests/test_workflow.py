@@ -162,6 +162,7 @@ def test_the_demos_graph_through_every_rule_and_then_nothing(here, small_weights
     }
     arguments = "--cores", 8, "--resources=gpu=1", "all"
     rules = {"synthesize", "tile", "weights", "encode", "corrupt", "train", "finetune", "dictionary", "predict"}
+    rules |= {"average"}
     assert set(rules_run(snakemake(config, *arguments))) == rules | {"table", "figure", "model", "report_page", "all"}
     assert "Nothing to be done" in snakemake(config, *arguments)
 

@@ -118,7 +118,7 @@ def seconds(step: str, load: Load, gpu: bool) -> float:
     costs = [max(1, _weights_mb(each.weights) / USUAL_WEIGHTS_MB) for each in load.encodings if each.weights]
     encoded /= sum(costs) or 1
     selected = load.slides * min(load.top_k, load.tiles)
-    return 1 + {
+    return {
         "synthesize": load.slides * 0.1,
         "weights": 5,
         "tile": load.slides * (0.1 if load.small else 10),

@@ -18,7 +18,7 @@ from slidebag.records import digest
 from slidebag.store.fingerprints import fingerprint
 from slidebag.store.specs import Run
 from slidebag.targets.base import TARGETS
-from slidebag.targets.rules import Rule
+from slidebag.targets.rules import Policy, Rule
 
 FORMAT = 4
 INDEX = "model.json"
@@ -111,6 +111,8 @@ def read_model(folder: Path) -> ModelFolder:
     for path, expected in zip(files, index.get("checksums", [None] * len(files)), strict=True):
         _check_file(path, expected)
     rule, *rules = rules or earlier_rules([load_about(standing_in[run.path]) for run in about.runs])
+    if rule.threshold is None and about.decision != Policy().decision and target.outputs == 2:
+        raise SlidebagError(f"{folder / INDEX} asks for a threshold that the model does not hold. {REMEDY}")
     familiar = [
         Familiar(*each)
         for arrays in map(load_arrays, statistics)

@@ -67,7 +67,7 @@ class Board:
         return work * self.elapsed / sum(self._spent.values())
 
     def doing(self, name: str) -> str:
-        """Such as "Training clam_sb: fold 2, seed 0, epoch 3/30"."""
+        """Such as "Training <name>: fold 2, seed 0, epoch 3/30"."""
         due = self.schedule.jobs[name]
         parts = [
             due.runs[done] if unit == "run" and due.runs else f"{unit} {done + 1}/{total}" if total else unit

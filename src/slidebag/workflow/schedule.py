@@ -42,7 +42,7 @@ def write_schedule(plan: Plan, due: Collection[str], wanted: Collection[str], gp
         return Due(
             job.step,
             f"{VERBS[job.step]} {label}",
-            resources.seconds(job.step, job.load, gpu and resources.wants_gpu(job.step, job.task, job.load)),
+            1 + resources.seconds(job.step, job.load, gpu and resources.wants_gpu(job.step, job.task, job.load)),
             [f"{folds.get(run.split, '')}seed {run.seed}" for run in runs],
         )
 

@@ -24,7 +24,7 @@ from typing import Any
 ADDRESS = "SLIDEBAG_WORKERS"
 # What torch and the steps import only on first use.
 FOR_TRAINING = ["torch._dynamo"]
-FOR_PIXELS = ["slidebag.features.extraction", "slidebag.features.compiled"]
+FOR_PIXELS = [*FOR_TRAINING, "slidebag.features.extraction", "slidebag.features.compiled"]
 
 
 def perform(snakemake: Any, step: str) -> None:

@@ -154,6 +154,7 @@ class Classification(Target):
         counts = [len(set(patients[values == each])) for each in range(len(self.classes))]
         support = dict.fromkeys(self.metrics, (min(counts), 2 / len(counts)))
         support |= dict.fromkeys(("accuracy", "brier"), (len(set(patients)), 1.0))
+        support["auprc"] = min(counts), 4 / len(counts)  # a negative at the top lowers every positive's precision
         if len(counts) == 2:
             support |= {"sensitivity": (counts[self.positive], 1.0), "specificity": (counts[self.positive - 1], 1.0)}
         return list(support.values())
