@@ -14,7 +14,6 @@ RESAMPLES = 2000
 WEIGHTS_AT_ONCE = 1 << 22  # a metric holds several arrays of that size
 QUANTILE = 0.975
 LEAST_PATIENTS = 5
-NEARLY_ONE = 0.999999
 # A sample in which every patient is ranked or called rightly has no variance, but its population may have. So the
 # variance is given this much of one patient who is wholly wrong.
 DOUBT = 0.25
@@ -64,10 +63,6 @@ def summarize(values: Resampled) -> dict[str, float]:
         mean, spread = np.nanmean(values.observed, axis=0), np.nanstd(values.observed, axis=0, ddof=1)
         resampled = np.nanmean(values.resampled, axis=0)
         bounded, unbounded = _wilson(mean, resampled, values), _on_a_log_scale(mean, resampled, values)
-        fisher = _on_fishers_scale(mean, resampled, values)
-        # Near 1, Wilson's upper limit is too low for a correlation. At 1, Fisher's interval has no width.
-        both = np.array([np.fmin(bounded[0], fisher[0]), np.fmax(bounded[1], fisher[1])])
-    bounded = np.where(values.ranges[:, 0] < 0, both, bounded)
     limits = np.where(np.isfinite(values.ranges[:, 1]), bounded, unbounded)
     low, high = np.where(values.patients >= LEAST_PATIENTS, limits, np.nan)
     columns = {"": mean, "_sd": spread, "_low": low, "_high": high}
@@ -84,13 +79,6 @@ def _wilson(mean: np.ndarray, resampled: np.ndarray, values: Resampled) -> np.nd
     pull = ndtri(QUANTILE) ** 2 / cases
     centre, margin = share + pull / 2, np.sqrt(pull * (share * (1 - share) + pull / 4))
     return least + span * ([centre - margin, centre + margin] / (1 + pull)).clip(0, 1)
-
-
-def _on_fishers_scale(mean: np.ndarray, resampled: np.ndarray, values: Resampled) -> np.ndarray:
-    """(2, M): Student's interval, for a correlation."""
-    centre, spread = (np.arctanh(each.clip(-NEARLY_ONE, NEARLY_ONE)) for each in (mean, resampled))
-    margin = _student(values.patients) * np.sqrt(_variance(spread, values))
-    return np.tanh([centre - margin, centre + margin])
 
 
 def _on_a_log_scale(mean: np.ndarray, resampled: np.ndarray, values: Resampled) -> np.ndarray:
