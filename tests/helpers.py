@@ -186,7 +186,7 @@ def command(*arguments, ok=True, **options):
     result = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, env=ENVIRONMENT, **options)
     output = result.stdout + result.stderr
     assert (result.returncode == 0) == ok, output
-    assert "Traceback" not in output, output
+    assert "Traceback" not in output and "nanobind" not in output, output
     return output
 
 

@@ -25,7 +25,7 @@ from slidebag.slides.slide import Slide
 SCALE = Normalize(MARKED, 1)
 # From clear through yellow to red: no colour of haematoxylin or eosin.
 _steps = np.linspace(0, 1, 256)
-COLOURS = ListedColormap(np.column_stack([colormaps["YlOrRd"](0.2 + 0.65 * _steps)[:, :3], 0.8 * _steps**1.5]))
+COLOURS = ListedColormap(np.column_stack([colormaps["YlOrRd"](0.2 + 0.65 * _steps)[:, :3], 0.7 * _steps**1.5]))
 TOLERANCE = 0.01  # a tile keeps its footprint
 TOP_TILES, TOP_COLUMNS = 8, 4
 LEAST_SIDE, GAP, LINE = 224, 8, 26  # pixels: of a top tile, between two, and of a line of text
