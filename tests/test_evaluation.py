@@ -135,7 +135,7 @@ def test_the_survival_loss_starts_down_the_gradient_of_coxs():
     steps, expected = nelson_aalen_estimator(events, times)
     np.testing.assert_allclose(hazards, expected[np.searchsorted(steps, times)])
     risks, labels = torch.zeros(50, 1, dtype=torch.double, requires_grad=True), np.stack([hazards, events], axis=1)
-    sum(map(ProportionalHazards().loss, risks, torch.from_numpy(labels))).backward()
+    sum(map(ProportionalHazards().loss, risks, torch.from_numpy(labels), strict=True)).backward()
     cox = CoxPHOptimizer(np.eye(50), events, times, np.zeros(50), ties="breslow")
     cox.update(np.zeros(50))
     np.testing.assert_allclose(risks.grad[:, 0] / 50, cox.gradient, atol=1e-9)

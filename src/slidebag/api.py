@@ -33,10 +33,10 @@ if TYPE_CHECKING:
 class Results:
     """Each by the name of its table, with the columns of that table's CSV file."""
 
-    tables: dict[str, "pd.DataFrame"]
-    predictions: dict[str, "pd.DataFrame"]
-    validation: dict[str, "pd.DataFrame"]
-    ensembles: dict[str, "pd.DataFrame"]  # where no run trained on a test slide
+    tables: dict[str, pd.DataFrame]
+    predictions: dict[str, pd.DataFrame]
+    validation: dict[str, pd.DataFrame]
+    ensembles: dict[str, pd.DataFrame]  # where no run trained on a test slide
     models: dict[str, Path]  # for `load_model`, by experiment
 
 
@@ -50,7 +50,7 @@ def run(config: str | PathLike[str] | dict[str, Any] = "config.yaml", options: S
         raise SlidebagError("\n".join(watcher.errors) or "The workflow failed. Its output, above, says why.")
     tables = [task for key in plan.targets if isinstance(task := plan.output(*key).task, TableTask)]
 
-    def frames(folder: Path) -> dict[str, "pd.DataFrame"]:
+    def frames(folder: Path) -> dict[str, pd.DataFrame]:
         paths = ((table, folder / f"{table.name}.csv") for table in tables)
         return {table.name: _read_frame(path, table) for table, path in paths if path.exists()}
 
@@ -67,7 +67,7 @@ def _saved(config: dict[str, Any]) -> Path:
     return path
 
 
-def _read_frame(path: Path, table: TableTask) -> "pd.DataFrame":
+def _read_frame(path: Path, table: TableTask) -> pd.DataFrame:
     """Names stay as the user wrote them: `007` is no number, `NA` no gap, and `=1` has no quote before it."""
     import pandas as pd
 
@@ -82,7 +82,7 @@ def _read_frame(path: Path, table: TableTask) -> "pd.DataFrame":
     return pd.read_csv(path, converters=dict.fromkeys(names, text), keep_default_na=False, na_values=[""])
 
 
-def build_aggregator(name: str, features: int, classes: int, plugins: PluginFiles = (), **settings: Any) -> "Network":
+def build_aggregator(name: str, features: int, classes: int, plugins: PluginFiles = (), **settings: Any) -> Network:
     """An untrained torch module. `settings` are its options in the config, and `recipe` or `loss`."""
     from slidebag.models.assembly import build_network
 

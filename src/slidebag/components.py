@@ -11,7 +11,7 @@ from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 from pydantic import ConfigDict
 
@@ -46,11 +46,10 @@ class Component(Strict):
         )
 
 
-Kind = TypeVar("Kind", bound=Component)
 installed_sources: set[Path] = set()  # of the installed plug-ins imported so far
 
 
-class Registry(Mapping[str, type[Kind]], Generic[Kind]):
+class Registry[Kind: Component](Mapping[str, type[Kind]]):
     """Built-in components are the classes in the modules of `package`, just as a plug-in's are those in its file.
 
     An installed package offers one as an entry point in `group`, which is imported only once its name is asked for.

@@ -68,7 +68,7 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def save_arrays(path: Path, arrays: Mapping[str, "np.ndarray"], about: Mapping[str, Any]) -> None:
+def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], about: Mapping[str, Any]) -> None:
     """One safetensors file that holds the arrays, their checksum and a JSON description of them."""
     import numpy as np
     from safetensors.numpy import save
@@ -95,20 +95,20 @@ def load_about(path: Path) -> dict[str, Any]:
     return about
 
 
-def load_arrays(path: Path, prefix: str = "") -> dict[str, "np.ndarray"]:
+def load_arrays(path: Path, prefix: str = "") -> dict[str, np.ndarray]:
     """The arrays whose names start with `prefix`, without it."""
     with _opened(path) as file:
         names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
         return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
 
 
-def load_rows(path: Path, name: str, start: int, stop: int) -> "np.ndarray":
+def load_rows(path: Path, name: str, start: int, stop: int) -> np.ndarray:
     """Without reading the rest."""
     with _opened(path) as file:
         return file.get_slice(name)[start:stop]
 
 
-def content_hash(arrays: Mapping[str, "np.ndarray"]) -> str:
+def content_hash(arrays: Mapping[str, np.ndarray]) -> str:
     hasher = hashlib.sha256()
     for name in sorted(arrays):
         hasher.update(name.encode())

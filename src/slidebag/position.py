@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
-Item = TypeVar("Item")
 Level = tuple[str, int, int]  # the unit, and how many are done of how many
 
 levels: list[Level] = []  # the outermost first
@@ -21,7 +19,7 @@ def at(unit: str, done: int = 0, total: int = 0) -> Iterator[None]:
         del levels[depth:]
 
 
-def counted(unit: str, items: Sequence[Item]) -> Iterator[Item]:
+def counted[Item](unit: str, items: Sequence[Item]) -> Iterator[Item]:
     for done, item in enumerate(items):
         with at(unit, done, len(items)):
             yield item

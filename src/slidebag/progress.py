@@ -5,7 +5,6 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -13,7 +12,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from slidebag.errors import SlidebagError, explain, is_disk_full, is_explainable, raise_all
 from slidebag.position import counted
 
-Item = TypeVar("Item")
 Advance = Callable[[int, int], None]
 
 
@@ -23,7 +21,7 @@ def progress_bars() -> Progress:
     return Progress(*columns, console=console, transient=True, redirect_stderr=False, disable=not console.is_terminal)
 
 
-def for_each(items: Sequence[Item], title: str, work: Callable[[Item, Advance], None]) -> None:
+def for_each[Item](items: Sequence[Item], title: str, work: Callable[[Item, Advance], None]) -> None:
     """One bad item costs no other: the errors are raised together at the end. `work` reports its tiles done and due."""
     problems = []
     with progress_bars() as progress:

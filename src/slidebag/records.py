@@ -5,13 +5,12 @@ import json
 import re
 from collections.abc import Collection
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from slidebag.errors import SlidebagError, unknown
 
-Model = TypeVar("Model", bound=BaseModel)
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -42,7 +41,7 @@ class Strict(BaseModel):
         return dict.fromkeys(field.alias or name for name, field in cls.model_fields.items())
 
 
-def validated(model: type[Model], data: Any, where: str) -> Model:
+def validated[Model: BaseModel](model: type[Model], data: Any, where: str) -> Model:
     """`data` as a `model`, or an error with one line for each thing wrong."""
     try:
         return model.model_validate(data)

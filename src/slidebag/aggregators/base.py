@@ -30,7 +30,7 @@ class Aggregator(Component):
     needs_coords: ClassVar[bool] = False  # whether its network takes `coords`: (N, 2) x and y, in tiles
     bytes_per_tile: ClassVar[int] = 25_000  # of a training step on 1,024 features; benchmarks/scale.py measures it
 
-    def build(self, features: int, outputs: int) -> "Network":
+    def build(self, features: int, outputs: int) -> Network:
         raise NotImplementedError(f"{type(self).__name__} has no `build`")
 
     @classmethod

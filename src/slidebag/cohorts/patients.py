@@ -27,7 +27,7 @@ class Identifier:
     def is_case(self) -> bool:
         return bool(re.fullmatch(CASE_HEADERS, simplified(self.name)))
 
-    def straddler(self, other: "Identifier") -> str | None:
+    def straddler(self, other: Identifier) -> str | None:
         """One of this column's values whose rows `other` gives to different patients, if there is one."""
         first: dict[str, str] = {}
         for own, theirs in zip(self.cells, other.cells, strict=True):

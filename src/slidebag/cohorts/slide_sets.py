@@ -33,7 +33,7 @@ class SlideSet:
         return digest(self.keys)
 
     @cached_property
-    def shards(self) -> list["SlideSet"]:
+    def shards(self) -> list[SlideSet]:
         """Portions of one job each. A slide's key decides its shard, so a new slide disturbs only one."""
         wanted = max(1, sum(sample.size for sample in self) / SHARD_BYTES, len(self) / SHARD_SLIDES)
         count, groups = 2 ** ceil(log2(wanted)), defaultdict(list)

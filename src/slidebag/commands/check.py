@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import inf, prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from slidebag.aggregators.base import AGGREGATORS
 from slidebag.cohorts.cohort import Cohort
@@ -31,7 +31,6 @@ from slidebag.store.tasks import FeatureTask, Task, TrainTask, WeightsTask
 if TYPE_CHECKING:
     import torch
 
-Found = TypeVar("Found")
 Opened = dict[tuple, Any]  # what each reading of a slide gave, for cohorts that share slides
 USUAL_WIDTH = 1024  # for weights that are not here yet
 
@@ -115,7 +114,7 @@ def _inspect(cohort: Cohort, problems: list[str], opened: Opened) -> dict[str, t
     return {sample.key: (count,) for (sample, _), count in zip(tiled, counts, strict=True)}
 
 
-def _open_each(
+def _open_each[Found](
     cohort: Cohort, read: Callable[[Sample, Tiling], Found], workers: int, problems: list[str], known: Opened
 ) -> list[tuple[Sample, Found]]:
     def attempt(sample: Sample) -> Found | Exception:
@@ -245,7 +244,7 @@ def _feature_width(spec: Weights, uses: list[FeatureTask], graph: Graph, problem
     return USUAL_WIDTH
 
 
-def _one_tile(place: dict[str, Any], tiling: Tiling) -> "torch.Tensor":
+def _one_tile(place: dict[str, Any], tiling: Tiling) -> torch.Tensor:
     """A white one, if the slide is not drawn yet or has a fault that is reported elsewhere."""
     import torch
 

@@ -114,7 +114,7 @@ def _same_bag(earlier: dict[str, str], content: str, found: SlidePrediction) -> 
     numbers = {column: value for column, value in found.columns.items() if isinstance(value, float)}
     try:
         return all(abs(float(earlier[column]) - number) < 1e-4 for column, number in numbers.items())
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return False
 
 

@@ -104,18 +104,18 @@ class Experiment:
         return self.stages[-1]
 
     @property
-    def upstream(self) -> "Experiment | None":
+    def upstream(self) -> Experiment | None:
         return Experiment(self.shared, self.stages[:-1]) if len(self.stages) > 1 else None
 
     @property
     def policy(self) -> Policy:
         return Policy(**_fields_of(Policy, self.shared))
 
-    def for_target(self, kind: type[Target]) -> "Experiment":
+    def for_target(self, kind: type[Target]) -> Experiment:
         """With that one's defaults. Any change of settings comes first."""
         return Experiment(self.shared, tuple(replace(stage, target=kind) for stage in self.stages))
 
-    def with_settings(self, changes: dict[str, Any]) -> "Experiment":
+    def with_settings(self, changes: dict[str, Any]) -> Experiment:
         shared, stated = dict(self.shared), [dict(stage.stated) for stage in self.stages]
         if changes.get("encoder", shared["encoder"]) != shared["encoder"]:
             shared |= dict.fromkeys(CHECKPOINT_SETTINGS)
@@ -142,7 +142,7 @@ class Experiment:
         first = next(number for number in backwards if not self.stages[number].kind.passes_on(name))
         return [number for number in backwards if number >= first]
 
-    def followed_by(self, method: type[Method]) -> "Experiment":
+    def followed_by(self, method: type[Method]) -> Experiment:
         if self.last.kind.gives not in method.takes:
             parents = methods_giving(*method.takes) or method.name
             raise SlidebagError(

@@ -19,7 +19,7 @@ class Sheet:
         try:
             record = read_json(self._record)
             self._written, self._offered = record["written"], set(record["offered"])
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        except FileNotFoundError, ValueError, KeyError, TypeError:
             self._written, self._offered = _text(present, COLUMNS), {row["slide_id"] for row in present}
             if self.path.exists():
                 self._remember()
@@ -88,6 +88,6 @@ def _parse(text: str) -> tuple[list[str], str, list[list[str]]]:
     separator = max(",;\t|", key=re.split(r"[\r\n]", text, maxsplit=1)[0].count)
     try:
         header, *rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
-    except (csv.Error, ValueError):
+    except csv.Error, ValueError:
         return [], separator, []
     return [re.sub(r"\W+", "_", cell.strip().casefold()) for cell in header], separator, rows

@@ -31,7 +31,7 @@ class Encoder(Component):
     parameters: ClassVar[int] = 0  # in millions
     memory_mb: ClassVar[int] = 500  # at least, for its weights and a batch
 
-    def build(self, arguments: dict[str, Any]) -> "nn.Module":
+    def build(self, arguments: dict[str, Any]) -> nn.Module:
         """The network, whatever its weights."""
         raise NotImplementedError(f"{type(self).__name__} has no `build`")
 
@@ -39,42 +39,42 @@ class Encoder(Component):
         """Its weights, unless the experiment names a file of them."""
         raise SlidebagError(f"'{self.name}' has no weights of its own. Name a checkpoint with `weights:` or --weights.")
 
-    def own_keys(self, checkpoint: State, network: "nn.Module") -> State:
+    def own_keys(self, checkpoint: State, network: nn.Module) -> State:
         """A checkpoint's tensors, under the network's names."""
         for wrapper in ("state_dict", "model"):
             if isinstance(checkpoint.get(wrapper), dict):
                 checkpoint = checkpoint[wrapper]
         return {key.removeprefix("module."): value for key, value in checkpoint.items()}
 
-    def resize(self, images: "Tensor", size: int) -> "Tensor":
+    def resize(self, images: Tensor, size: int) -> Tensor:
         """(B, 3, H, W) images at the network's input size. An override gets them normalised."""
         return resized(images, size, self.interpolation, self.crop)
 
-    def pool(self, output: Any) -> "Tensor":
+    def pool(self, output: Any) -> Tensor:
         """From what the network returns to (B, D)."""
         return output
 
-    def tokens(self, network: "nn.Module", images: "Tensor") -> tuple["Tensor", "Tensor"]:
+    def tokens(self, network: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
         """Its (B, D) class token and (B, P, D) patch tokens."""
         raise SlidebagError(f"'{self.label}' has no class token, so `pooling` does not apply to it. Remove that.")
 
-    def blocks(self, network: "nn.Module") -> list[list["nn.Parameter"]]:
+    def blocks(self, network: nn.Module) -> list[list[nn.Parameter]]:
         """Its parameters from input to output, in the groups that `trainable_blocks` counts."""
         return [group for child in network.children() if (group := list(child.parameters()))]
 
-    def chain(self, network: "nn.Module") -> list[str]:
+    def chain(self, network: nn.Module) -> list[str]:
         """Modules that each feed the next and nothing else. Tuned copies compute the frozen ones once between them."""
         return []
 
-    def at_size(self, network: "nn.Module", size: int) -> dict[str, Any]:
+    def at_size(self, network: nn.Module, size: int) -> dict[str, Any]:
         """Adapt the loaded network to another input size, and return the arguments that build it so."""
         return {}
 
-    def resolved(self, arguments: dict[str, Any], downloads: bool) -> tuple["Encoder", dict[str, Any]]:
+    def resolved(self, arguments: dict[str, Any], downloads: bool) -> tuple[Encoder, dict[str, Any]]:
         """The encoder and the arguments that rebuild it offline. `downloads` is false if a checkpoint is given."""
         return self, arguments
 
-    def input_format(self, network: "nn.Module", arguments: dict[str, Any]) -> tuple[Normalization, int | None]:
+    def input_format(self, network: nn.Module, arguments: dict[str, Any]) -> tuple[Normalization, int | None]:
         return self.normalization, self.input_size
 
     @property
@@ -87,11 +87,11 @@ class Encoder(Component):
         """Whether `build` takes nothing from its parameters, not even their device. They then need no memory."""
         return False
 
-    def doubt_about_size(self, network: "nn.Module", arguments: dict[str, Any]) -> str | None:
+    def doubt_about_size(self, network: nn.Module, arguments: dict[str, Any]) -> str | None:
         """Why the experiment must state `input_size`, if it must."""
         return None
 
-    def own_pooling(self, network: "nn.Module") -> Pooling | None:
+    def own_pooling(self, network: nn.Module) -> Pooling | None:
         return self.pooling
 
     @property
@@ -115,7 +115,7 @@ class Encoder(Component):
         return self.name
 
 
-def resized(images: "Tensor", size: int, interpolation: str, crop: float) -> "Tensor":
+def resized(images: Tensor, size: int, interpolation: str, crop: float) -> Tensor:
     from torch.nn.functional import interpolate
 
     side = round(size / crop)

@@ -29,7 +29,7 @@ def downloading(name: str, source: str, otherwise: str = OWN_FILE) -> Iterator[N
 
     try:
         yield
-    except (SlidebagError, TypeError):
+    except SlidebagError, TypeError:
         raise
     except errors.GatedRepoError as error:
         raise SlidebagError(

@@ -32,7 +32,7 @@ class TimmEncoder(Encoder):
     def builds_blind(self) -> bool:
         return bool(PLAIN_ARCHITECTURES.fullmatch(self.architecture.partition(".")[0]))
 
-    def build(self, arguments: dict[str, Any]) -> "nn.Module":
+    def build(self, arguments: dict[str, Any]) -> nn.Module:
         import timm
         from torch import nn
 
@@ -55,16 +55,16 @@ class TimmEncoder(Encoder):
         prefixes, wanted = tuple(f"{part}." for part in unused if part), network.state_dict()
         return {key: value for key, value in state.items() if key in wanted or not key.startswith(prefixes)}
 
-    def renamed(self, state: State, network: "nn.Module") -> State:
+    def renamed(self, state: State, network: nn.Module) -> State:
         return state
 
-    def tokens(self, network: Any, images: "Tensor") -> tuple["Tensor", "Tensor"]:
+    def tokens(self, network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
         if getattr(network, "cls_token", None) is None or not hasattr(network, "num_prefix_tokens"):
             return super().tokens(network, images)
         tokens = network.forward_features(images)
         return tokens[:, 0], tokens[:, network.num_prefix_tokens :]
 
-    def blocks(self, network: Any) -> list[list["nn.Parameter"]]:
+    def blocks(self, network: Any) -> list[list[nn.Parameter]]:
         """A CNN's stages or a transformer's blocks, with the stem as the first."""
         from timm.models import group_parameters
 

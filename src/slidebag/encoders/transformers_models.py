@@ -29,7 +29,7 @@ class TransformersEncoder(Encoder):
     def builds_blind(self) -> bool:
         return True
 
-    def build(self, arguments: dict[str, Any]) -> "nn.Module":
+    def build(self, arguments: dict[str, Any]) -> nn.Module:
         require_extra("transformers", f"The encoder '{self.label}'")
         from transformers import MODEL_MAPPING, AutoConfig
 
@@ -62,11 +62,11 @@ class TransformersEncoder(Encoder):
         strangers = (key.removeprefix(f"{kind.base_model_prefix}.") for key in report["unexpected_keys"])
         return found | {key: torch.empty(0) for key in strangers if not key.startswith(UNUSED)}
 
-    def pool(self, output: Any) -> "Tensor":
+    def pool(self, output: Any) -> Tensor:
         pooled = output.get("pooler_output")
         return output.last_hidden_state if pooled is None else pooled.flatten(1)
 
-    def tokens(self, network: Any, images: "Tensor") -> tuple["Tensor", "Tensor"]:
+    def tokens(self, network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
         if not _has_class_token(network):
             return super().tokens(network, images)
         must_ask = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
@@ -76,7 +76,7 @@ class TransformersEncoder(Encoder):
     def own_pooling(self, network: Any) -> Pooling | None:
         return self.pooling or ("class" if _has_class_token(network) else None)
 
-    def blocks(self, network: Any) -> list[list["nn.Parameter"]]:
+    def blocks(self, network: Any) -> list[list[nn.Parameter]]:
         """The embeddings, then each layer. The final norm goes with the last."""
         layers = [list(network.get_submodule(name).parameters()) for name in _layers(network)]
         everything = list(network.parameters())
@@ -121,7 +121,7 @@ class AnyTransformersModel(TransformersEncoder):
     def pretrained(self, arguments: dict[str, Any]) -> State:
         return hub_weights(self.model, self.repository)
 
-    def resize(self, images: "Tensor", size: int) -> "Tensor":
+    def resize(self, images: Tensor, size: int) -> Tensor:
         return resized(images, size, self.processor["interpolation"], self.processor["crop"])
 
     @property
@@ -189,7 +189,7 @@ def _has_class_token(network: Any) -> bool:
     return hasattr(getattr(network, "embeddings", None), "cls_token")
 
 
-def _layers(network: "nn.Module") -> list[str]:
+def _layers(network: nn.Module) -> list[str]:
     from torch import nn
 
     name, stack = next((name, each) for name, each in network.named_modules() if isinstance(each, nn.ModuleList))

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import TypeVar
 
 import numpy as np
 
-Name = TypeVar("Name", bound=Hashable)
 SKETCHED, PROBES = 32, 4  # features of the mean; tiles
 LEAST_VALUES = 16  # smaller bags can agree by chance
 
 
-def twins(shapes: Mapping[Name, tuple[int, ...]], read: Callable[[Name], np.ndarray]) -> Iterator[tuple[Name, Name]]:
+def twins[Name: Hashable](
+    shapes: Mapping[Name, tuple[int, ...]], read: Callable[[Name], np.ndarray]
+) -> Iterator[tuple[Name, Name]]:
     """Only bags that share their shape with another are read."""
     groups = defaultdict(list)
     for name, shape in shapes.items():

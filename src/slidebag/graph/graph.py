@@ -122,7 +122,7 @@ class Graph:
             whole = shared | {"id": bag.id, "key": bag.key, "annotation": None, "parts": parts}
             return whole if trained_on.config.by_patient else parts[0]
 
-        return self.manifest(list(map(row, bags, trained_on.values(bags))))
+        return self.manifest(list(map(row, bags, trained_on.values(bags), strict=True)))
 
     def features(self, experiment: Experiment) -> Features:
         def checkpoint_key(path: Path) -> str:

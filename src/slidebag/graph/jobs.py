@@ -27,11 +27,11 @@ class Job:
         return receipt_path(self.step, self.name)
 
     @property
-    def parents(self) -> list["Job"]:
+    def parents(self) -> list[Job]:
         return [job for jobs in self.inputs.values() for job in jobs]
 
     @cached_property
-    def ancestors(self) -> frozenset["Job"]:
+    def ancestors(self) -> frozenset[Job]:
         return frozenset(self.parents).union(*(job.ancestors for job in self.parents))
 
 

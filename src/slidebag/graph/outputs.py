@@ -83,10 +83,10 @@ class Truth(Strict):
     patient: str
     center: str
     annotation: str | None
-    parts: tuple["Truth", ...] = ()  # a patient's slides
+    parts: tuple[Truth, ...] = ()  # a patient's slides
 
     @property
-    def slides(self) -> tuple["Truth", ...]:
+    def slides(self) -> tuple[Truth, ...]:
         return self.parts or (self,)
 
 

@@ -42,7 +42,7 @@ class Runs:
         for group in [(run,) for run in runs] if experiment.last.method.reads_pixels else [runs]:
             self.jobs |= dict.fromkeys((run.key for run in group), self._training_job(group))
 
-    def _specs(self, before: "Runs | None") -> dict[FoldAndSeed, Run]:
+    def _specs(self, before: Runs | None) -> dict[FoldAndSeed, Run]:
         stage, seeds, target = self.experiment.last, self.experiment["seeds"], self.cohort.target
         common: dict[str, Any] = {
             "aggregator": stage.aggregator.choice,

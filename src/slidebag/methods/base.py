@@ -22,11 +22,11 @@ class Parts(Protocol):
     """Where a model's stored parts come from."""
 
     @property
-    def device(self) -> "torch.device": ...
+    def device(self) -> torch.device: ...
 
     def locate(self, path: Path) -> Path: ...
 
-    def encoder(self, features: Features) -> "TileEncoder": ...
+    def encoder(self, features: Features) -> TileEncoder: ...
 
     def selector(self, run: Run) -> Any:
         """The stage-1 model that chooses its tiles."""
@@ -84,7 +84,7 @@ class Method(Component):
         """What must be built from its runs' parents first: for each input of its rule, the step and its task."""
         return {}
 
-    def feed(self, bags: "Bags", train: "Labelled", seed: int) -> tuple["Bags", "Labelled"]:
+    def feed(self, bags: Bags, train: Labelled, seed: int) -> tuple[Bags, Labelled]:
         """What the training loop reads bags from, and the names of those that it trains on."""
         return bags, train
 
@@ -94,7 +94,7 @@ class Method(Component):
         return None
 
     @staticmethod
-    def assemble(run: Run, network: "Network", features: int, parts: Parts) -> "BagModel":
+    def assemble(run: Run, network: Network, features: int, parts: Parts) -> BagModel:
         """Its untrained model, around the aggregator's."""
         return network
 

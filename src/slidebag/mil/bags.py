@@ -31,15 +31,15 @@ class Bag:
         placed = [np.add(each, (left, 0)) for each, left in zip(coords, lefts, strict=True)]
         return cls(joined, torch.from_numpy(np.concatenate(placed)).float())
 
-    def to(self, device: torch.device) -> "Bag":
+    def to(self, device: torch.device) -> Bag:
         tiles = self.tiles.to(device, non_blocking=device.type == "cuda")
         return Bag(tiles, None if self.coords is None else self.coords.to(device, non_blocking=device.type == "cuda"))
 
-    def pinned(self) -> "Bag":
+    def pinned(self) -> Bag:
         """So that its copy to a GPU overlaps with computing."""
         return Bag(self.tiles.pin_memory(), None if self.coords is None else self.coords.pin_memory())
 
-    def only(self, rows: np.ndarray, pixels: np.ndarray | None = None) -> "Bag":
+    def only(self, rows: np.ndarray, pixels: np.ndarray | None = None) -> Bag:
         """Those of its tiles, with their `pixels` in place of their features if these are given."""
         index = torch.from_numpy(rows)
         tiles = self.tiles[index] if pixels is None else torch.from_numpy(pixels)

@@ -80,7 +80,7 @@ class BagModel(nn.Module):
     `label` is given only in training, for extra loss terms. An aggregator that asks for them also gets `coords`.
     """
 
-    aggregator: "Network"
+    aggregator: Network
 
     def parameter_groups(self) -> list[dict]:
         return [{"params": list(self.parameters())}]
@@ -108,7 +108,7 @@ class Network(BagModel):
     dictionary_dropout = 0.0  # on the keys of IBMIL's intervention
 
     @property
-    def aggregator(self) -> "Network":  # type: ignore[override]
+    def aggregator(self) -> Network:  # type: ignore[override]
         return self
 
     def loss(self, aggregate: Aggregate, label: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ class Assembler:
     mixed: Precision = "mixed"  # what stands in for that precision
     _weights: dict[str, tuple[Arrays, dict[str, Any]]] = field(default_factory=dict)  # each is loaded once
     _tuned_hashes: dict[str, str] = field(default_factory=dict)
-    _families: dict[tuple[str, ...], "Family"] = field(default_factory=dict)
+    _families: dict[tuple[str, ...], Family] = field(default_factory=dict)
 
     def locate(self, path: Path) -> Path:
         return self.exported[path] if self.exported else path
@@ -62,7 +62,7 @@ class Assembler:
             return digest([own, load_about(self.locate(features.normalizer.path))["checksum"]])
         return own
 
-    def encoder(self, features: Features) -> "TileEncoder":
+    def encoder(self, features: Features) -> TileEncoder:
         """Not yet optimised, so that blocks can still be unfrozen."""
         from slidebag.features.encoder import TileEncoder  # timm takes seconds to import, and most jobs do without it
 
@@ -72,7 +72,7 @@ class Assembler:
             arrays = with_tuned(arrays, self._tuned(run), self.locate(run.path))
         return TileEncoder(arrays, about, self.mixed if features.precision == "mixed" else features.precision)
 
-    def feeds(self, specs: Iterable[Features]) -> list["Feed"]:
+    def feeds(self, specs: Iterable[Features]) -> list[Feed]:
         """For one pass. Features that differ in nothing but their fine-tuning come from one family."""
         from slidebag.features.extraction import Feed
         from slidebag.features.family import Family

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from slidebag.slides.grid import Grid
-
-Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,9 @@ class SlidePrediction:
         return np.split(values, np.cumsum(self.tiles)[:-1])
 
 
-def in_any_order(slides: dict[str, Part], predict: Callable[[dict[str, Part]], SlidePrediction]) -> SlidePrediction:
+def in_any_order[Part](
+    slides: dict[str, Part], predict: Callable[[dict[str, Part]], SlidePrediction]
+) -> SlidePrediction:
     """Some aggregators depend on the tiles' order. So they get the slides as training does, sorted by fingerprint."""
     keys = sorted(slides)
     found, given = predict({key: slides[key] for key in keys}), [keys.index(key) for key in slides]

@@ -25,7 +25,7 @@ from slidebag.mil.bags import Bag
 from slidebag.models.assembly import Assembler
 from slidebag.models.encoders import Encoders
 from slidebag.models.export import INDEX, REMEDY, read_model
-from slidebag.models.prediction import Part, SlidePrediction, in_any_order
+from slidebag.models.prediction import SlidePrediction, in_any_order
 from slidebag.models.recognition import bag_mark, slide_mark
 from slidebag.models.scoring import Scorer, Verdict
 from slidebag.naming.slide_files import is_feature_file
@@ -231,7 +231,7 @@ class Model:
         )
 
 
-def _as_one_bag(
+def _as_one_bag[Part](
     paths: list[Path], slides: list[tuple[Part, str]], predict: Callable[[str, dict[str, Part]], SlidePrediction]
 ) -> SlidePrediction:
     """Each of the `slides` comes with its fingerprint."""

@@ -71,7 +71,7 @@ def open_pyramid(path: Path, resources: ExitStack) -> Pyramid:
 def _as_tiff(path: Path, resources: ExitStack) -> tifffile.TiffFile | None:
     try:
         return resources.enter_context(tifffile.TiffFile(path))
-    except (tifffile.TiffFileError, struct.error):
+    except tifffile.TiffFileError, struct.error:
         return None
 
 

@@ -87,7 +87,7 @@ class JpegSource(TiffSource):
         self.header = START_OF_IMAGE + ADOBE_RGB * (self.stored_as == "RGB") + (page.jpegtables or b"")[2:-2]
 
     @classmethod
-    def of(cls, file: BinaryIO, page: TiffPage) -> "JpegSource | None":
+    def of(cls, file: BinaryIO, page: TiffPage) -> JpegSource | None:
         """None unless libjpeg would read these tiles in the colour space that OpenSlide takes from the TIFF's tags."""
         if page.compression != COMPRESSION.JPEG or not page.is_tiled or not is_rgb(page):
             return None
@@ -95,7 +95,7 @@ class JpegSource(TiffSource):
         try:
             sample = source.header + source.stored(int(np.argmax(page.databytecounts)))[2:]
             height, width, space, _ = simplejpeg.decode_jpeg_header(sample)
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             return None
         return source if (width, height) == source.block and space == source.stored_as else None
 

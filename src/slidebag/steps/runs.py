@@ -4,7 +4,7 @@ import logging
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from filelock import FileLock
@@ -24,7 +24,6 @@ from slidebag.store.manifests import read_manifest
 from slidebag.store.specs import Run
 
 log = logging.getLogger(__name__)
-Files = TypeVar("Files")
 
 
 def pending_runs(runs: tuple[Run, ...]) -> Iterator[Run]:
@@ -56,7 +55,7 @@ def scratch_folder(run: Run) -> Path:
     return scratch
 
 
-def labelled(run: Run, part: str, files_of: Callable[[str], Files]) -> list[tuple[Files, Any]]:
+def labelled[Files](run: Run, part: str, files_of: Callable[[str], Files]) -> list[tuple[Files, Any]]:
     return [(files_of(bag), label) for bag, label in read_manifest(run.split)[part]]
 
 

@@ -54,7 +54,7 @@ def write_receipt(path: Path, products: Iterable[Path], inputs: Iterable[Path], 
 def read_receipt(path: Path) -> Receipt | None:
     try:
         return Receipt(**read_json(path))
-    except (FileNotFoundError, ValueError, TypeError):
+    except FileNotFoundError, ValueError, TypeError:
         return None
 
 

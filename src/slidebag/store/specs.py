@@ -140,7 +140,7 @@ class Normalizer(Spec):
 class Cascade(Spec):
     """Only the `top_k` tiles of each slide that a stage-1 run chooses, on an encoder of its own."""
 
-    selector: "Run"
+    selector: Run
     top_k: int
 
 
@@ -149,7 +149,7 @@ class Features(Spec):
 
     tiling: Tiling | None = None
     weights: Weights | None = None
-    tuned: "Run | None" = None
+    tuned: Run | None = None
     precision: Precision | None = None
     corruption: Corruption | None = None
     stain: Choice | None = None
@@ -158,21 +158,21 @@ class Features(Spec):
     cascade: Cascade | None = None
 
     @cached_property
-    def encoder(self) -> "Features":
+    def encoder(self) -> Features:
         """The part that decides the network."""
         return Features(weights=self.weights, tuned=self.tuned, precision=self.precision)
 
     @cached_property
-    def screened(self) -> "Features | None":
+    def screened(self) -> Features | None:
         """In a cascade, the features by which its tiles are chosen."""
         return self.cascade.selector.features.but(corruption=self.corruption) if self.cascade else None
 
     @property
-    def of_all_tiles(self) -> "Features":
+    def of_all_tiles(self) -> Features:
         return self.screened or self
 
     @property
-    def runs(self) -> list["Run"]:
+    def runs(self) -> list[Run]:
         """Those that it is made with."""
         return [run for run in (self.tuned, self.cascade and self.cascade.selector) if run]
 
@@ -227,7 +227,7 @@ class Gate(Spec):
 class Tuning(Spec):
     """Stage 2. `selector` is the stage-1 run that ranks the tiles; without it they are drawn at random."""
 
-    selector: "Run | None" = None
+    selector: Run | None = None
     top_k: int
     backbone_lr: float
     trainable_blocks: int
@@ -238,7 +238,7 @@ class Tuning(Spec):
 class TileTuning(Spec):
     """Fine-tuning on single tiles. `guide` is the run whose evidence chooses them."""
 
-    guide: "Run"
+    guide: Run
     top_k: int
     backbone_lr: float
     trainable_blocks: int
@@ -249,7 +249,7 @@ class TileTuning(Spec):
 
 
 class Dictionary(Spec):
-    run: "Run"
+    run: Run
     clusters: int
 
     @property
@@ -296,7 +296,7 @@ class Run(Spec):
         return self.features.but(tuned=self) if self.tile_tuning else self.features
 
     @property
-    def guide(self) -> "Run | None":
+    def guide(self) -> Run | None:
         """The run that chooses the tiles whose pixels this one trains on."""
         if self.tile_tuning:
             return self.tile_tuning.guide
@@ -311,7 +311,7 @@ class Run(Spec):
         return STORE / "runs" / f"{self.name}-seed{self.seed}-{self.key}.safetensors"
 
     @property
-    def parents(self) -> list["Run"]:
+    def parents(self) -> list[Run]:
         """The runs that this one builds on. If one of them diverged, so has this."""
         runs = *self.features.runs, self.guide, self.dictionary and self.dictionary.run
         return [run for run in runs if run]

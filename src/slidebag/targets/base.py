@@ -94,7 +94,7 @@ class Target(Component):
         return self.chosen_with(outputs=self.outputs, loss=loss)
 
     @staticmethod
-    def objective(options: dict[str, Any]) -> "Objective":
+    def objective(options: dict[str, Any]) -> Objective:
         """From those of `in_training`."""
         raise NotImplementedError
 
@@ -106,24 +106,24 @@ class Target(Component):
             raise SlidebagError(f"{where} has a {self.name} target, but `decision` and `calibrate` need classes.")
         return None
 
-    def fit_rule(self, policy: Policy, taught: "np.ndarray", predictions: "np.ndarray") -> Rule:
+    def fit_rule(self, policy: Policy, taught: np.ndarray, predictions: np.ndarray) -> Rule:
         raise NotImplementedError
 
-    def adjust(self, predictions: "np.ndarray", rule: Rule) -> "np.ndarray":
+    def adjust(self, predictions: np.ndarray, rule: Rule) -> np.ndarray:
         return predictions
 
-    def decide(self, adjusted: "np.ndarray", rule: Rule) -> "np.ndarray":
+    def decide(self, adjusted: np.ndarray, rule: Rule) -> np.ndarray:
         raise NotImplementedError
 
-    def known(self, values: "np.ndarray") -> dict[str, Any]:
+    def known(self, values: np.ndarray) -> dict[str, Any]:
         """The columns that state n bags' targets."""
         raise NotImplementedError
 
-    def predicted(self, predictions: "np.ndarray", calls: "np.ndarray") -> dict[str, Any]:
+    def predicted(self, predictions: np.ndarray, calls: np.ndarray) -> dict[str, Any]:
         """The columns that state their predictions. The first is `prediction`."""
         raise NotImplementedError
 
-    def say(self, prediction: "np.ndarray", call: Any) -> str:
+    def say(self, prediction: np.ndarray, call: Any) -> str:
         """One bag's, in a few words."""
         raise NotImplementedError
 
@@ -140,7 +140,7 @@ class Target(Component):
     def heading(self) -> str:
         return self.headings[self.metrics[0]]
 
-    def score(self, outcome: Outcome, weights: "np.ndarray") -> "np.ndarray":
+    def score(self, outcome: Outcome, weights: np.ndarray) -> np.ndarray:
         """(B, M) for (B, n) weights."""
         raise NotImplementedError
 
@@ -149,7 +149,7 @@ class Target(Component):
         """The least and the most that each metric can be."""
         return [(0, 1)] * len(self.metrics)
 
-    def support(self, values: "np.ndarray", patients: "np.ndarray") -> list[tuple[int, float]]:
+    def support(self, values: np.ndarray, patients: np.ndarray) -> list[tuple[int, float]]:
         """For each metric: the patients that it rests on, and the share of its range that they can move it by."""
         raise NotImplementedError
 
@@ -161,7 +161,7 @@ class Target(Component):
         """Further columns of a row. `pooled` has each bag once, and `crossed` runs train on each other's test bags."""
         return {}
 
-    def against_rest(self, number: int) -> "Target":
+    def against_rest(self, number: int) -> Target:
         """Of two classes: all its others, and this one."""
         raise NotImplementedError
 
@@ -169,11 +169,11 @@ class Target(Component):
         """The first metric, if no bag is compared with one of another group."""
         raise NotImplementedError
 
-    def guess(self, taught: list[Any]) -> "np.ndarray":
+    def guess(self, taught: list[Any]) -> np.ndarray:
         """(C,): the prediction for a bag of which nothing is known but that it is like these."""
         raise NotImplementedError
 
-    def mistake(self, value: Any, predictions: "np.ndarray", calls: "np.ndarray") -> tuple[float, str] | None:
+    def mistake(self, value: Any, predictions: np.ndarray, calls: np.ndarray) -> tuple[float, str] | None:
         """From each run's answer for one bag: how bad they are, and what to say of it. None if all are right."""
         raise NotImplementedError
 
@@ -182,11 +182,11 @@ class Target(Component):
         """What a reader of a table with these targets must know."""
         raise NotImplementedError
 
-    def plot(self, kind: str, ax: "Axes", runs: list[Outcome], pooled: Outcome, crossed: bool, **style: Any) -> None:
+    def plot(self, kind: str, ax: Axes, runs: list[Outcome], pooled: Outcome, crossed: bool, **style: Any) -> None:
         """One row of a table. With classes it is a line, so that rows can share a panel."""
         raise NotImplementedError
 
-    def plot_errors(self, ax: "Axes", runs: list[Outcome], seeds: int) -> None:
+    def plot_errors(self, ax: Axes, runs: list[Outcome], seeds: int) -> None:
         """If it has classes."""
         raise NotImplementedError
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Stain(Component):
     """Applies to every slide."""
 
-    def fit(self, pixels: "np.ndarray") -> Callable[["Tensor"], "Tensor"]:
+    def fit(self, pixels: np.ndarray) -> Callable[[Tensor], Tensor]:
         """From (M, 3) pixels of one slide to the function that normalises its images."""
         raise NotImplementedError
 
@@ -33,11 +33,11 @@ class LearnedStain(Stain):
         """The name of a pretrained encoder that its training needs."""
         return None
 
-    def network(self) -> "nn.Module":
+    def network(self) -> nn.Module:
         """From images to normalised ones."""
         raise NotImplementedError
 
-    def learn(self, slides: list["Tensor"], critic: "nn.Module | None", device: "Device", resume: Path) -> "nn.Module":
+    def learn(self, slides: list[Tensor], critic: nn.Module | None, device: Device, resume: Path) -> nn.Module:
         """Train its network on (n, H, W, 3) uint8 tiles of each slide, saving its progress to `resume`."""
         raise NotImplementedError
 
@@ -45,7 +45,7 @@ class LearnedStain(Stain):
 class Augmentation(Component):
     """Applies to the training slides."""
 
-    def apply(self, images: "Tensor", uniforms: "Tensor") -> "Tensor":
+    def apply(self, images: Tensor, uniforms: Tensor) -> Tensor:
         """`uniforms` are all of each image's randomness."""
         raise NotImplementedError
 
@@ -56,11 +56,11 @@ class Corrupter(Component):
     title: ClassVar[str | None] = None  # of those in the paper, which its figure shows
     on_host: ClassVar[bool] = True
 
-    def of_tile(self, tile: "np.ndarray", severity: int, seed: list[int]) -> "np.ndarray":
+    def of_tile(self, tile: np.ndarray, severity: int, seed: list[int]) -> np.ndarray:
         """On the host: (H, W, 3) uint8."""
         raise NotImplementedError
 
-    def of_batch(self, images: "Tensor", severity: int) -> "Tensor":
+    def of_batch(self, images: Tensor, severity: int) -> Tensor:
         """On the device. It may overwrite `images`."""
         raise NotImplementedError
 

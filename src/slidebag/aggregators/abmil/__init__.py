@@ -19,7 +19,7 @@ class ABMIL(Aggregator):
     attention_width: PositiveInt | None = None  # None is as wide as what it pools
     gated: bool = False
 
-    def build(self, features: int, outputs: int) -> "Network":
+    def build(self, features: int, outputs: int) -> Network:
         from slidebag.aggregators.abmil.network import ABMILNetwork
 
         return ABMILNetwork(features, outputs, **self.model_dump())

@@ -21,7 +21,7 @@ class Clam(Aggregator):
     instance_weight: NonNegativeFloat = 0.1
     subtyping: bool = False
 
-    def build(self, features: int, outputs: int) -> "Network":
+    def build(self, features: int, outputs: int) -> Network:
         from slidebag.aggregators.clam.network import ClamNetwork
 
         return ClamNetwork(features, outputs, **self.model_dump())

@@ -16,7 +16,7 @@ class DSMIL(Aggregator):
 
     attention_width: PositiveInt = 128
 
-    def build(self, features: int, outputs: int) -> "Network":
+    def build(self, features: int, outputs: int) -> Network:
         from slidebag.aggregators.dsmil.network import DSMILNetwork
 
         return DSMILNetwork(features, outputs, **self.model_dump())

@@ -20,7 +20,7 @@ class DTFD(Aggregator):
     pseudo_bags: PositiveInt = 4
     distillation: Literal["maxs", "maxmins", "afs"] = "maxmins"
 
-    def build(self, features: int, outputs: int) -> "Network":
+    def build(self, features: int, outputs: int) -> Network:
         from slidebag.aggregators.dtfd.network import DTFDNetwork
 
         return DTFDNetwork(features, outputs, **self.model_dump())

@@ -18,10 +18,10 @@ class Pooling(Aggregator):
 
     width: PositiveInt | None = None  # None pools the features themselves
 
-    def pool(self, tiles: "Tensor") -> "Tensor":
+    def pool(self, tiles: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def build(self, features: int, outputs: int) -> "Network":
+    def build(self, features: int, outputs: int) -> Network:
         from slidebag.aggregators.pooling.network import PoolingNetwork
 
         return PoolingNetwork(features, outputs, self.pool, self.width)
@@ -30,12 +30,12 @@ class Pooling(Aggregator):
 class Mean(Pooling):
     name = "mean"
 
-    def pool(self, tiles: "Tensor") -> "Tensor":
+    def pool(self, tiles: Tensor) -> Tensor:
         return tiles.mean(0, keepdim=True)
 
 
 class Max(Pooling):
     name = "max"
 
-    def pool(self, tiles: "Tensor") -> "Tensor":
+    def pool(self, tiles: Tensor) -> Tensor:
         return tiles.amax(0, keepdim=True)

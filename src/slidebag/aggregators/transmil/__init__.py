@@ -19,7 +19,7 @@ class TransMIL(Aggregator):
     width: PositiveInt = Field(default=512, multiple_of=8)  # for its 8 heads
     landmarks: PositiveInt = 256
 
-    def build(self, features: int, outputs: int) -> "Network":
+    def build(self, features: int, outputs: int) -> Network:
         from slidebag.aggregators.transmil.network import TransMILNetwork
 
         return TransMILNetwork(features, outputs, **self.model_dump())

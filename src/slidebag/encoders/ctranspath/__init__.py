@@ -15,12 +15,12 @@ class CTransPath(TimmEncoder):
     hub = "1aurent/swin_tiny_patch4_window7_224.CTransPath"
     parameters, licence = 28, "GPL-3.0, non-commercial"
 
-    def build(self, arguments: dict[str, Any]) -> "nn.Module":
+    def build(self, arguments: dict[str, Any]) -> nn.Module:
         from slidebag.encoders.ctranspath.stem import ConvStem
 
         return super().build({"embed_layer": ConvStem} | arguments)
 
-    def renamed(self, state: State, network: "nn.Module") -> State:
+    def renamed(self, state: State, network: nn.Module) -> State:
         """The authors' checkpoint has an older timm's names."""
         from timm.models.swin_transformer import checkpoint_filter_fn
 

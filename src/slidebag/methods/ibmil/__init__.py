@@ -37,7 +37,7 @@ class IBMIL(Method):
         return {"dictionaries": ("dictionary", task)}
 
     @staticmethod
-    def assemble(run: Run, network: "Network", features: int, parts: Parts) -> "BagModel":
+    def assemble(run: Run, network: Network, features: int, parts: Parts) -> BagModel:
         import torch
 
         from slidebag.methods.ibmil.intervention import intervene

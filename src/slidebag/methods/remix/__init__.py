@@ -32,7 +32,7 @@ class ReMix(Method):
     def add_to(self, parent: Run, fold: TrainingSet) -> dict[str, Any]:
         return {"method": self.choice}
 
-    def feed(self, bags: "Bags", train: "Labelled", seed: int) -> tuple["Bags", "Labelled"]:
+    def feed(self, bags: Bags, train: Labelled, seed: int) -> tuple[Bags, Labelled]:
         from slidebag.methods.remix.mixing import MIXES, Remixed
 
         mixes, rate = (MIXES, 0.2) if self.mix == "joint" else ((self.mix,), 0.5)

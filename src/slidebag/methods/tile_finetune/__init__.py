@@ -61,7 +61,7 @@ class TileFinetune(EncoderTuning):
         return [f"Fine-tuning on tiles takes '{target.classes[negative]}' as the class without a lesion."]
 
     @staticmethod
-    def assemble(run: Run, network: "Network", features: int, parts: Parts) -> "BagModel":
+    def assemble(run: Run, network: Network, features: int, parts: Parts) -> BagModel:
         from slidebag.methods.tile_finetune.classifier import TileClassifier
 
         assert run.tile_tuning

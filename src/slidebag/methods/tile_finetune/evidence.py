@@ -27,11 +27,11 @@ class Beliefs:
     absent: Tensor
 
     @classmethod
-    def certain(cls, shown: Tensor) -> "Beliefs":
+    def certain(cls, shown: Tensor) -> Beliefs:
         return cls(shown.float(), (~shown).float())
 
     @classmethod
-    def from_evidence(cls, evidence: Tensor, excess: Tensor, possible: Tensor) -> "Beliefs":
+    def from_evidence(cls, evidence: Tensor, excess: Tensor, possible: Tensor) -> Beliefs:
         """`excess` is how far the median evidence of each tile's slide lies above that of the median slide.
 
         A slide whose tiles all score high has either a large lesion or a look of its own. So a tile is judged both as

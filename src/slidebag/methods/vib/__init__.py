@@ -36,7 +36,7 @@ class Stage1(Method):
         return self.top_k
 
     @staticmethod
-    def assemble(run: Run, network: "Network", features: int, parts: Parts) -> "BagModel":
+    def assemble(run: Run, network: Network, features: int, parts: Parts) -> BagModel:
         from slidebag.methods.vib.gate import Gated
 
         assert run.gate
@@ -105,7 +105,7 @@ class Stage2(EndToEndTuning):
         return self.tuned_on(parent if self.selection == "gate" else None)
 
     @staticmethod
-    def assemble(run: Run, network: "Network", features: int, parts: Parts) -> "BagModel":
+    def assemble(run: Run, network: Network, features: int, parts: Parts) -> BagModel:
         from slidebag.methods.vib.end_to_end import tuning_model
 
         assert run.tuning
@@ -129,7 +129,7 @@ class StableStage2(EndToEndTuning):
         return self.tuned_on(parent)
 
     @staticmethod
-    def assemble(run: Run, network: "Network", features: int, parts: Parts) -> "BagModel":
+    def assemble(run: Run, network: Network, features: int, parts: Parts) -> BagModel:
         from slidebag.methods.vib.end_to_end import tuning_model
 
         stage1 = parts.selector(run)

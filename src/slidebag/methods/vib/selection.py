@@ -23,15 +23,17 @@ def choose_tiles(selector: Gated | None, bag: torch.Tensor, count: int, seed: in
     return np.sort(np.random.default_rng([seed, zlib.crc32(name[:16].encode())]).permutation(len(bag))[:count])
 
 
-def read_chosen(readers: Sequence["TileReader"], chosen: np.ndarray) -> np.ndarray:
+def read_chosen(readers: Sequence[TileReader], chosen: np.ndarray) -> np.ndarray:
     """(K, H, W, 3) uint8 with their pixel transforms applied. `chosen` are sorted rows of the bag of these slides."""
     ends = np.cumsum([len(reader.grid.coords) for reader in readers])
     by_slide = np.split(chosen, np.searchsorted(chosen, ends[:-1]))
-    parts = [_read(*each) for each in zip(readers, map(np.subtract, by_slide, [0, *ends[:-1]]), strict=True)]
+    parts = [
+        _read(*each) for each in zip(readers, map(np.subtract, by_slide, [0, *ends[:-1]], strict=True), strict=True)
+    ]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _read(reader: "TileReader", chosen: np.ndarray) -> np.ndarray:
+def _read(reader: TileReader, chosen: np.ndarray) -> np.ndarray:
     size, found = reader.grid.size, 0
     tiles = np.empty((len(chosen), size, size, 3), np.uint8)
     for indices, images in reader.batches(chosen, torch.get_num_threads()):

@@ -101,7 +101,7 @@ class Classification(Target):
         return named[0] if len(named) == 1 else None
 
     @staticmethod
-    def objective(options: dict[str, Any]) -> "Objective":
+    def objective(options: dict[str, Any]) -> Objective:
         from slidebag.targets.classification.objectives import Sigmoids, Softmax
 
         return Softmax() if options["loss"] == "ce" else Sigmoids()
@@ -115,32 +115,32 @@ class Classification(Target):
         applied = asked if len(self.classes) == 2 else Policy(calibrate=asked.calibrate)
         return None if applied == Policy() else applied
 
-    def fit_rule(self, policy: Policy, taught: "np.ndarray", predictions: "np.ndarray") -> Rule:
+    def fit_rule(self, policy: Policy, taught: np.ndarray, predictions: np.ndarray) -> Rule:
         from slidebag.targets.classification.decisions import fit_rule
 
         return fit_rule(policy, taught, predictions, self.positive % len(self.classes))
 
-    def adjust(self, predictions: "np.ndarray", rule: Rule) -> "np.ndarray":
+    def adjust(self, predictions: np.ndarray, rule: Rule) -> np.ndarray:
         from slidebag.targets.classification.decisions import calibrated
 
         return calibrated(predictions, rule)
 
-    def decide(self, adjusted: "np.ndarray", rule: Rule) -> "np.ndarray":
+    def decide(self, adjusted: np.ndarray, rule: Rule) -> np.ndarray:
         if rule.threshold is None:
             return adjusted.argmax(axis=1)
         return ((adjusted[:, rule.output] >= rule.threshold) == bool(rule.output)).astype(int)
 
-    def known(self, values: "np.ndarray") -> dict[str, Any]:
+    def known(self, values: np.ndarray) -> dict[str, Any]:
         return {"label": [self.classes[number] for number in values]}
 
-    def predicted(self, predictions: "np.ndarray", calls: "np.ndarray") -> dict[str, Any]:
+    def predicted(self, predictions: np.ndarray, calls: np.ndarray) -> dict[str, Any]:
         chances = {f"p_{name}": predictions[:, number] for number, name in enumerate(self.classes)}
         return {"prediction": [self.classes[number] for number in calls]} | chances
 
-    def say(self, prediction: "np.ndarray", call: Any) -> str:
+    def say(self, prediction: np.ndarray, call: Any) -> str:
         return f"{self.classes[call]} ({prediction[call]:.3f})"
 
-    def score(self, outcome: Outcome, weights: "np.ndarray") -> "np.ndarray":
+    def score(self, outcome: Outcome, weights: np.ndarray) -> np.ndarray:
         from slidebag.targets.classification.metrics import metrics
 
         return metrics(*outcome, weights, self.positive)
@@ -149,7 +149,7 @@ class Classification(Target):
     def ranges(self) -> list[tuple[float, float]]:
         return [(0, 2 if name == "brier" and len(self.classes) > 2 else 1) for name in self.metrics]
 
-    def support(self, values: "np.ndarray", patients: "np.ndarray") -> list[tuple[int, float]]:
+    def support(self, values: np.ndarray, patients: np.ndarray) -> list[tuple[int, float]]:
         """Most metrics rest on the rarest class."""
         counts = [len(set(patients[values == each])) for each in range(len(self.classes))]
         support = dict.fromkeys(self.metrics, (min(counts), 2 / len(counts)))
@@ -177,12 +177,12 @@ class Classification(Target):
 
         return auc_within(groups, range(len(self.classes) == 2, len(self.classes)))
 
-    def guess(self, taught: list[Any]) -> "np.ndarray":
+    def guess(self, taught: list[Any]) -> np.ndarray:
         import numpy as np
 
         return np.bincount(taught, minlength=len(self.classes)) / len(taught)
 
-    def mistake(self, value: Any, predictions: "np.ndarray", calls: "np.ndarray") -> tuple[float, str] | None:
+    def mistake(self, value: Any, predictions: np.ndarray, calls: np.ndarray) -> tuple[float, str] | None:
         chance, wrong = predictions[:, value].mean(), (calls != value).sum()
         words = f"is {self.classes[value]}, which got a probability of {chance:.2f}."
         return (-chance, f"{words} Wrong in {wrong} of {len(calls)} runs.") if wrong else None
@@ -199,12 +199,12 @@ class Classification(Target):
             )
         return [*sentences, "N/A: diverged, or a class is absent."]
 
-    def plot(self, kind: str, ax: "Axes", runs: list[Outcome], pooled: Outcome, crossed: bool, **style: Any) -> None:
+    def plot(self, kind: str, ax: Axes, runs: list[Outcome], pooled: Outcome, crossed: bool, **style: Any) -> None:
         from slidebag.targets.classification.plots import CURVES
 
         CURVES[kind](ax, runs, [self.positive % 2] if len(self.classes) == 2 else range(len(self.classes)), **style)
 
-    def plot_errors(self, ax: "Axes", runs: list[Outcome], seeds: int) -> None:
+    def plot_errors(self, ax: Axes, runs: list[Outcome], seeds: int) -> None:
         from slidebag.targets.classification.plots import confusion_matrix
 
         confusion_matrix(ax, runs, self.classes, seeds)

@@ -62,24 +62,24 @@ class Regression(Target):
         return self.chosen_with(outputs=1, loss=loss, centre=fmean(training), spread=pstdev(training))
 
     @staticmethod
-    def objective(options: dict[str, Any]) -> "Objective":
+    def objective(options: dict[str, Any]) -> Objective:
         from slidebag.targets.regression.objectives import SquaredError
 
         return SquaredError(options["centre"], options["spread"])
 
-    def decide(self, adjusted: "np.ndarray", rule: Rule) -> "np.ndarray":
+    def decide(self, adjusted: np.ndarray, rule: Rule) -> np.ndarray:
         return adjusted[:, 0]
 
-    def known(self, values: "np.ndarray") -> dict[str, Any]:
+    def known(self, values: np.ndarray) -> dict[str, Any]:
         return {"label": values}
 
-    def predicted(self, predictions: "np.ndarray", calls: "np.ndarray") -> dict[str, Any]:
+    def predicted(self, predictions: np.ndarray, calls: np.ndarray) -> dict[str, Any]:
         return {"prediction": calls}
 
-    def say(self, prediction: "np.ndarray", call: Any) -> str:
+    def say(self, prediction: np.ndarray, call: Any) -> str:
         return f"{call:.4g}"
 
-    def score(self, outcome: Outcome, weights: "np.ndarray") -> "np.ndarray":
+    def score(self, outcome: Outcome, weights: np.ndarray) -> np.ndarray:
         from slidebag.targets.regression.metrics import metrics
 
         return metrics(outcome[0], outcome[1][:, 0], weights)
@@ -88,7 +88,7 @@ class Regression(Target):
     def ranges(self) -> list[tuple[float, float]]:
         return [(-1, 1), (-1, 1), (0, inf)]
 
-    def support(self, values: "np.ndarray", patients: "np.ndarray") -> list[tuple[int, float]]:
+    def support(self, values: np.ndarray, patients: np.ndarray) -> list[tuple[int, float]]:
         """A few patients far out decide Pearson's r, and the bootstrap cannot see those that a sample lacks."""
         return [(len(set(patients)), reach) for reach in (2.5, 1.0, 1.0)]
 
@@ -100,19 +100,19 @@ class Regression(Target):
 
         return correlation_within(groups)
 
-    def guess(self, taught: list[float]) -> "np.ndarray":
+    def guess(self, taught: list[float]) -> np.ndarray:
         import numpy as np
 
         return np.array([fmean(taught)])
 
-    def mistake(self, value: Any, predictions: "np.ndarray", calls: "np.ndarray") -> tuple[float, str] | None:
+    def mistake(self, value: Any, predictions: np.ndarray, calls: np.ndarray) -> tuple[float, str] | None:
         return abs(calls.mean() - value), f"has the value {value:.4g}, and got {calls.mean():.4g}."
 
     @classmethod
     def caption(cls, targets: Sequence[Any]) -> list[str]:
         return ["MAE: the mean absolute error, in the column's own unit.", "N/A: diverged, or all values are equal."]
 
-    def plot(self, kind: str, ax: "Axes", runs: list[Outcome], pooled: Outcome, crossed: bool, **style: Any) -> None:
+    def plot(self, kind: str, ax: Axes, runs: list[Outcome], pooled: Outcome, crossed: bool, **style: Any) -> None:
         from slidebag.targets.regression.plots import scatter
 
         scatter(ax, pooled, self.column or "label")

@@ -97,7 +97,7 @@ class Survival(Target):
         return [(hazard, event) for hazard, (_, event) in zip(hazards, values, strict=True)]
 
     @staticmethod
-    def objective(options: dict[str, Any]) -> "Objective":
+    def objective(options: dict[str, Any]) -> Objective:
         from slidebag.targets.survival.objectives import ProportionalHazards
 
         return ProportionalHazards()
@@ -107,31 +107,31 @@ class Survival(Target):
         super().policy(asked, where)
         return asked
 
-    def fit_rule(self, policy: Policy, taught: "np.ndarray", predictions: "np.ndarray") -> Rule:
+    def fit_rule(self, policy: Policy, taught: np.ndarray, predictions: np.ndarray) -> Rule:
         return Rule(shift=(-median(predictions[:, 0].tolist()),))
 
-    def adjust(self, predictions: "np.ndarray", rule: Rule) -> "np.ndarray":
+    def adjust(self, predictions: np.ndarray, rule: Rule) -> np.ndarray:
         """A risk becomes the log of the hazard ratio against the median training patient."""
         return predictions + (rule.shift or 0)
 
-    def decide(self, adjusted: "np.ndarray", rule: Rule) -> "np.ndarray":
+    def decide(self, adjusted: np.ndarray, rule: Rule) -> np.ndarray:
         return (adjusted[:, 0] > 0).astype(int)
 
-    def known(self, values: "np.ndarray") -> dict[str, Any]:
+    def known(self, values: np.ndarray) -> dict[str, Any]:
         return {"time": values[:, 0], "event": values[:, 1].astype(int)}
 
-    def predicted(self, predictions: "np.ndarray", calls: "np.ndarray") -> dict[str, Any]:
+    def predicted(self, predictions: np.ndarray, calls: np.ndarray) -> dict[str, Any]:
         return {"prediction": [GROUPS[call] for call in calls], "risk": predictions[:, 0]}
 
-    def say(self, prediction: "np.ndarray", call: Any) -> str:
+    def say(self, prediction: np.ndarray, call: Any) -> str:
         return f"{GROUPS[call]} risk ({prediction[0]:+.3f})"
 
-    def score(self, outcome: Outcome, weights: "np.ndarray") -> "np.ndarray":
+    def score(self, outcome: Outcome, weights: np.ndarray) -> np.ndarray:
         from slidebag.targets.survival.metrics import c_index
 
         return c_index(outcome[0], outcome[1][:, 0], weights)[:, None]
 
-    def support(self, values: "np.ndarray", patients: "np.ndarray") -> list[tuple[int, float]]:
+    def support(self, values: np.ndarray, patients: np.ndarray) -> list[tuple[int, float]]:
         return [(len(set(patients[values[:, 1] == 1])) if len(values) else 0, 1.0)]
 
     def scarcity(self, patients: int) -> str:
@@ -150,14 +150,14 @@ class Survival(Target):
 
         return c_index_within(groups)
 
-    def guess(self, taught: list[Followed]) -> "np.ndarray":
+    def guess(self, taught: list[Followed]) -> np.ndarray:
         """Events seen over events expected, with half of one added to each."""
         import numpy as np
 
         expected, seen = map(sum, zip(*taught, strict=True))
         return np.array([log((seen + 0.5) / (expected + 0.5))])
 
-    def mistake(self, value: Any, predictions: "np.ndarray", calls: "np.ndarray") -> tuple[float, str] | None:
+    def mistake(self, value: Any, predictions: np.ndarray, calls: np.ndarray) -> tuple[float, str] | None:
         """The earliest events among patients of low risk."""
         (time, event), risk = value, predictions.mean()
         return (-time, f"had the event at {time:g}, but got a low risk, {risk:+.2f}.") if event and risk <= 0 else None
@@ -170,7 +170,7 @@ class Survival(Target):
             "N/A: diverged, or no event can be ranked.",
         ]
 
-    def plot(self, kind: str, ax: "Axes", runs: list[Outcome], pooled: Outcome, crossed: bool, **style: Any) -> None:
+    def plot(self, kind: str, ax: Axes, runs: list[Outcome], pooled: Outcome, crossed: bool, **style: Any) -> None:
         from slidebag.targets.survival.plots import kaplan_meier
 
         kaplan_meier(ax, pooled, crossed, GROUPS, self.time)

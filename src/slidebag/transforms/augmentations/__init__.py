@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 class MocoV2(Augmentation):
     name = "mocov2"
 
-    def apply(self, images: "Tensor", uniforms: "Tensor") -> "Tensor":
+    def apply(self, images: Tensor, uniforms: Tensor) -> Tensor:
         from slidebag.transforms.augmentations.batched import mocov2_augment
 
         return mocov2_augment(images, uniforms)
@@ -20,7 +20,7 @@ class MocoV2(Augmentation):
 class RotateCrop(Augmentation):
     name = "rotate_crop"
 
-    def apply(self, images: "Tensor", uniforms: "Tensor") -> "Tensor":
+    def apply(self, images: Tensor, uniforms: Tensor) -> Tensor:
         from slidebag.transforms.augmentations.batched import vib_augment
 
         return vib_augment(images, uniforms)
@@ -29,7 +29,7 @@ class RotateCrop(Augmentation):
 class RandomLook(Augmentation):
     name = "random_look"
 
-    def apply(self, images: "Tensor", uniforms: "Tensor") -> "Tensor":
+    def apply(self, images: Tensor, uniforms: Tensor) -> Tensor:
         from slidebag.transforms.augmentations.look import random_look
 
         return random_look(images, uniforms)

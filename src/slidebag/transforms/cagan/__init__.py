@@ -27,14 +27,12 @@ class Cagan(LearnedStain):
     def critic(self) -> str | None:
         return "vgg16.tv_in1k" if self.stain_content else None
 
-    def network(self) -> "nn.Module":
+    def network(self) -> nn.Module:
         from slidebag.transforms.cagan.networks import Generator
 
         return Generator(self.stain_width)
 
-    def learn(
-        self, slides: list["Tensor"], critic: "nn.Module | None", device: "torch.device", resume: Path
-    ) -> "nn.Module":
+    def learn(self, slides: list[Tensor], critic: nn.Module | None, device: torch.device, resume: Path) -> nn.Module:
         from slidebag.transforms.cagan.training import Contest, domains
 
         contest = Contest(self.stain_width, critic, self.stain_content, device)

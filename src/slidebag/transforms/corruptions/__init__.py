@@ -17,7 +17,7 @@ _global_generator = threading.Lock()
 class Jpeg(Corrupter):
     name, title = "jpeg", "JPEG"
 
-    def of_tile(self, tile: "np.ndarray", severity: int, seed: list[int]) -> "np.ndarray":
+    def of_tile(self, tile: np.ndarray, severity: int, seed: list[int]) -> np.ndarray:
         import simplejpeg
         from PIL import Image
 
@@ -30,7 +30,7 @@ class Brightness(Corrupter):
 
     name, title, on_host = "brightness", "Brightness", False
 
-    def of_batch(self, images: "Tensor", severity: int) -> "Tensor":
+    def of_batch(self, images: Tensor, severity: int) -> Tensor:
         images = images.clamp_min_(1e-6)
         value = images[:, :1].maximum(images[:, 1:2]).maximum(images[:, 2:])
         return images.mul_((value + 255 * 0.05 * severity).clamp_max_(255).div_(value))
@@ -39,14 +39,14 @@ class Brightness(Corrupter):
 class Hue(Corrupter):
     name, title, on_host = "hue", "Hue", False
 
-    def of_batch(self, images: "Tensor", severity: int) -> "Tensor":
+    def of_batch(self, images: Tensor, severity: int) -> Tensor:
         from slidebag.colour import shift_hue
 
         return shift_hue(images, 0.02 * severity)
 
 
 class FromPackage(Corrupter):
-    def of_tile(self, tile: "np.ndarray", severity: int, seed: list[int]) -> "np.ndarray":
+    def of_tile(self, tile: np.ndarray, severity: int, seed: list[int]) -> np.ndarray:
         import numpy as np
 
         try:

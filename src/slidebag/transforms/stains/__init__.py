@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class Macenko(Stain):
     name = "macenko"
 
-    def fit(self, pixels: "np.ndarray") -> Callable[["Tensor"], "Tensor"]:
+    def fit(self, pixels: np.ndarray) -> Callable[[Tensor], Tensor]:
         from slidebag.transforms.stains.maps import fit_map, macenko_map
 
         return fit_map(macenko_map, pixels)
@@ -22,7 +22,7 @@ class Macenko(Stain):
 class Reinhard(Stain):
     name = "reinhard"
 
-    def fit(self, pixels: "np.ndarray") -> Callable[["Tensor"], "Tensor"]:
+    def fit(self, pixels: np.ndarray) -> Callable[[Tensor], Tensor]:
         from slidebag.transforms.stains.maps import fit_map, reinhard_map
 
         return fit_map(reinhard_map, pixels)
