@@ -8,7 +8,7 @@ demo: .venv/.product
 	$(BIN)/slidebag run --resources gpu=1 all
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -26,9 +26,9 @@ pins: .venv/.dev
 
 .venv/.product: pyproject.toml envs/pins.txt .python-version
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint envs/pins.txt --editable .
+	$(BIN)/pip install --no-compile --constraint envs/pins.txt --editable .
 	touch $@
 
 .venv/.dev: .venv/.product
-	$(BIN)/pip install --constraint envs/pins.txt --editable '.[dev,corruptions,openvino,transformers]'
+	$(BIN)/pip install --no-compile --constraint envs/pins.txt --editable '.[dev,corruptions,openvino,transformers]'
 	touch $@

@@ -16,7 +16,8 @@ cohorts:
     synthetic: {task: detection, slides: 24, centers: [C, D], seed: 1}
     tiles: {mpp: 2.0, size: 32}
 
-# A run is a few hundred steps, so the networks are narrower than the papers' and the learning rates higher.
+# A run is a few hundred steps, so the networks are narrower than the papers' and the learning rates higher. Frozen
+# features would solve this task too, given more steps: docs/results.md has what the methods do on real tissue.
 experiments:
   baseline: &small
     cohort: synthetic_detection

@@ -11,6 +11,13 @@ from slidebag.store.specs import Synthetic
 
 torch.set_num_threads(1)
 
+SLOWEST = ("test_workflow", "test_datasets", "test_pipeline", "test_staleness", "test_real_tissue")
+
+
+def pytest_collection_modifyitems(items):
+    """So that the workers finish together."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)
+
 
 @pytest.fixture(scope="session")
 def data():

@@ -286,7 +286,8 @@ def test_the_papers_config_runs_through_on_miniature_stand_ins(here, small_weigh
     experiments = {"baseline": short, "ibmil_baseline": short, "stage2": {"epochs": 1}}
     experiments |= {"stable2": {"epochs": 1}, "supervised_tiles": {"epochs": 1, "top_k": 4}}
     experiments["cagan"] = {"stain_width": 2, "stain_steps": 1, "stain_content": 0}
-    changes = {"cohorts": cohorts, "experiments": experiments, "sweeps": {"encoders": ["test_resnet"]}, "targets": None}
+    sweeps = {"encoders": ["test_resnet"], "aggregators": ["clam_sb", "transmil"]}
+    changes = {"cohorts": cohorts, "experiments": experiments, "sweeps": sweeps, "targets": None}
     plan = build({"include": "paper"} | changes)
     for name in plan.config.tables:
         table = pd.read_csv(f"results/tables/{name}.csv")

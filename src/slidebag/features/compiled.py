@@ -6,6 +6,7 @@ levels of their own for each output channel. The stem's input and the last ReLU 
 
 import operator
 import sys
+import warnings
 from contextlib import ExitStack
 from typing import Any
 
@@ -69,7 +70,8 @@ def _translated(family: Family, shape: tuple[int, ...], ceilings: Ceilings) -> o
 def _converted(family: Family, shape: tuple[int, ...]) -> openvino.Model:
     """It takes prepared images, and reads torch's weights where they are."""
     example = family.lead.prepared(torch.zeros(shape))
-    return openvino.convert_model(torch.export.export(family, (example,)), input=list(example.shape))
+    with warnings.catch_warnings(action="ignore"):  # that members hand their shared blocks' output on
+        return openvino.convert_model(torch.export.export(family, (example,)), input=list(example.shape))
 
 
 def calibrate(family: Family, images: Tensor) -> tuple[Tensor, Ceilings]:
