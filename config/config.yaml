@@ -31,7 +31,7 @@ experiments:
   stage1: {top_k: 2, epochs: 14, lr: 5.0e-4, balanced: false}
   stage2: {epochs: 2, backbone_lr: 5.0e-5}
   stable2: {epochs: 2, backbone_lr: 5.0e-5}
-  supervised_tiles: {top_k: 8}
+  supervised_tiles: {top_k: 8, backbone_lr: 4.0e-4}
   cagan: {stain_width: 4, stain_steps: 40, stain_content: 0} # its content loss would download VGG-16
   ibmil_baseline: {<<: *small, epochs: 10, lr: 8.0e-4}
 
