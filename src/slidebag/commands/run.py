@@ -16,6 +16,6 @@ def run_workflow(arguments: list[str]) -> None:
 
     watcher = Watcher(command)
     signal.signal(signal.SIGTERM, lambda *_: watcher.process.terminate())
-    status = watcher.run()
-    raise_all(watcher.errors)
-    sys.exit(status)
+    if status := watcher.run():
+        raise_all(watcher.errors)
+        sys.exit(status)
