@@ -37,7 +37,7 @@ experiments:
 
 tables:
   vib_stages: {set: {seeds: 2}}
-  vib_cytology: {set: {epochs: 20, lr: 2.0e-3}}
+  vib_cytology: {set: {epochs: 20, lr: 2.0e-3, calibrate: true}}
   ibmil_dtfd_subtyping: {set: {epochs: 30}}
 
 test_sets:
