@@ -26,9 +26,9 @@ pins: .venv/.dev
 
 .venv/.product: pyproject.toml envs/pins.txt .python-version
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --constraint envs/pins.txt --editable .
+	$(BIN)/pip install --constraint envs/pins.txt --editable .
 	touch $@
 
 .venv/.dev: .venv/.product
-	$(BIN)/pip install --no-compile --constraint envs/pins.txt --editable '.[dev,corruptions,openvino,transformers]'
+	$(BIN)/pip install --constraint envs/pins.txt --editable '.[dev,corruptions,openvino,transformers]'
 	touch $@
