@@ -1,13 +1,18 @@
 PYTHON ?= python$(file < .python-version)
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+# pip would do this on one core. Some packages ship files that are not meant to compile.
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 
-.PHONY: demo test lint bench pins
+.PHONY: demo test pytest lint bench pins
 
 demo: .venv/.product
 	$(BIN)/slidebag run --resources gpu=1 all
 
-test: lint
+test: .venv/.dev
+	$(MAKE) --jobs 2 lint pytest
+
+pytest: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
@@ -26,9 +31,11 @@ pins: .venv/.dev
 
 .venv/.product: pyproject.toml envs/pins.txt .python-version
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint envs/pins.txt --editable .
+	$(BIN)/pip install --no-compile --constraint envs/pins.txt --editable .
+	$(COMPILE)
 	touch $@
 
 .venv/.dev: .venv/.product
-	$(BIN)/pip install --constraint envs/pins.txt --editable '.[dev,corruptions,openvino,transformers]'
+	$(BIN)/pip install --no-compile --constraint envs/pins.txt --editable '.[dev,corruptions,openvino,transformers]'
+	$(COMPILE)
 	touch $@
