@@ -193,3 +193,4 @@ def test_no_retry_asks_for_over_two_days():
     short, long = (resources.Load(slides=100, tiles=tiles) for tiles in (90_000, 10**8))
     assert [resources.minutes("encode", short, False, attempt) for attempt in (1, 3)] == [110, 330]
     assert resources.minutes("encode", long, False, attempt=3) == 48 * 60
+    assert resources.minutes("weights", short, False) * 60 * 2.1e6 > 5e9  # a download cannot be split between tries

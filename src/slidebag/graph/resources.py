@@ -109,7 +109,8 @@ def minutes(step: str, load: Load, gpu: bool, attempt: int = 1) -> int:
     """Generous, since a job that is cut short keeps its finished slides and runs, and is retried with more."""
     if step in FILES:
         return attempt * (15 + load.slides // 20_000)
-    return min(attempt * (10 + ceil(seconds(step, load, gpu) / 60)), LONGEST_MINUTES)
+    margin = 40 if step == "weights" else 10  # the largest encoders' 5 GB, on a slow line
+    return min(attempt * (margin + ceil(seconds(step, load, gpu) / 60)), LONGEST_MINUTES)
 
 
 def seconds(step: str, load: Load, gpu: bool) -> float:

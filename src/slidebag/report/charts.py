@@ -15,6 +15,8 @@ from slidebag.graph.outputs import Cell, TableTask
 from slidebag.report.style import DASHES, MARKERS, colour, panels
 from slidebag.targets.base import TARGETS
 
+ESTIMATE_KEY = "(line: 95% interval; ticks: runs)"
+
 
 def curves(kind: str, table: TableTask) -> Figure:
     """One of a target's own plots. With classes, each block of the table is a panel; otherwise each row is."""
@@ -44,22 +46,17 @@ def draw(kind: str, ax: Axes, result: CellResult, label: str, **style: Any) -> N
 
 
 def bars(table: TableTask) -> Figure:
-    """The first metric's mean with its 95% interval, and a dot for each run."""
+    """The first metric's mean with its 95% interval, and a tick for each run."""
     blocks = _blocks(table.cells)
     figure, axes = panels(len(blocks), 5.5, 1 + 0.4 * max(len(cells) for _, cells in blocks), columns=2)
     for ax, (title, cells) in zip(axes, blocks, strict=True):
-        least = 0.0
         for number, cell in enumerate(cells):
-            values = resample(CellResult.load(cell))
-            mean, low, high = _first_metric(values)
+            mean = _estimate(ax, number, cell, "black")
             ax.barh(number, mean, 0.65, color=colour(5))
-            ax.plot([low, high], [number] * 2, color="black", linewidth=1)
-            ax.plot(values.observed[:, 0], [number - 0.17] * len(values.runs), ".", color="black", markersize=3)
             ax.text(0.02, number, "N/A" if np.isnan(mean) else f"{mean:.3f}", va="center")
-            least = np.nanmin([least, low, *values.observed[:, 0]])
         ax.set_yticks(range(len(cells)), [table.describe(cell, without=cell.block) for cell in cells])
-        ax.set(title=title, xlim=(1.05 * least, 1.01), ylim=(len(cells) - 0.5, -0.5))
-        ax.set_xlabel(f"Test {_headings(cells)} (line: 95% interval; dots: runs)")
+        ax.set(title=title, xlim=(1.05 * min(0, ax.dataLim.x0), 1.01), ylim=(len(cells) - 0.5, -0.5))
+        ax.set_xlabel(f"Test {_headings(cells)} {ESTIMATE_KEY}")
     return figure
 
 
@@ -70,15 +67,12 @@ def intervals(table: TableTask, most: int) -> Figure:
     figure, (ax,) = panels(1, 5.2, 0.5 + 0.26 * len(cells))
     names = []
     for number, cell in enumerate(cells):
-        values, own = resample(CellResult.load(cell)), colour(int(cell.reference is not None))
-        mean, low, high = _first_metric(values)
-        ax.plot([low, high], [number] * 2, linewidth=1.5, color=own)
-        ax.plot(mean, number, "o", markersize=5, color=own)
-        ax.plot(values.observed[:, 0], [number] * len(values.runs), "|", markersize=6, color=own)
+        ink = colour(int(cell.reference is not None))
+        ax.plot(_estimate(ax, number, cell, ink), number, "o", markersize=5, color=ink)
         settings = (str(value) for name, value in cell.varied.items() if name not in same)
         names.append(", ".join([cell.label, *settings, *[cell.test_set] * (cell.test_set != "test")]))
     ax.set_yticks(range(len(cells)), [textwrap.shorten(name, 48, placeholder="…") for name in names])
-    ax.set(ylim=(len(cells) - 0.5, -0.5), xlabel=f"Test {_headings(cells)} (line: 95% interval; ticks: runs)")
+    ax.set(ylim=(len(cells) - 0.5, -0.5), xlabel=f"Test {_headings(cells)} {ESTIMATE_KEY}")
     ax.grid(axis="x", color="#e2e5ea")
     return figure
 
@@ -143,6 +137,15 @@ def nothing_to_show(reason: str) -> Figure:
     ax.text(0.5, 0.5, f"N/A. {reason}", ha="center")
     ax.set_axis_off()
     return figure
+
+
+def _estimate(ax: Axes, row: int, cell: Cell, ink: str) -> float:
+    """Draws the first metric's interval and each run on this row, and returns its mean."""
+    values = resample(CellResult.load(cell))
+    mean, low, high = _first_metric(values)
+    ax.plot([low, high], [row] * 2, linewidth=1.2, color=ink)
+    ax.plot(values.observed[:, 0], [row] * len(values.runs), "|", markersize=6, color=ink)
+    return mean
 
 
 def _first_metric(values: Resampled) -> list[float]:

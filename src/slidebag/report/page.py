@@ -21,7 +21,6 @@ from slidebag.files import read_json
 from slidebag.graph.outputs import Cell, CohortSummary, ReportTask, TableTask
 from slidebag.report.charts import intervals
 from slidebag.report.diagnostics import training_and_errors, worst_mistakes
-from slidebag.report.gist import gist
 from slidebag.report.provenance import provenance
 from slidebag.report.style import rendered
 from slidebag.slides.outliers import outliers
@@ -39,7 +38,7 @@ def render_report(report: ReportTask) -> str:
     cells = [cell for table in report.tables for cell in table.cells]
     figures = {name: FIGURES / f"{name}.png" for name in report.figures}
     curves = {table.name: _curves(table, figures) for table in report.tables}
-    tables = {table.name: list(map(_gain_first, read_json(sections_path(table.name)))) for table in report.tables}
+    tables = {table.name: read_json(sections_path(table.name)) for table in report.tables}
     cohorts = [_cohort(cohort, cells) for cohort in report.cohorts]
     others = {name: path for name, path in figures.items() if all(path not in each for each in curves.values())}
     config = _without_folders(report.config)
@@ -80,17 +79,8 @@ def _without_folders(value: Any) -> Any:
     return re.sub(r"^/.*/(?=.)|(?<![^\s'\"(])/(?:[^/\s]+/)+", "…/", value)
 
 
-def _gain_first(section: dict[str, Any]) -> dict[str, Any]:
-    """The gain beside its metric, where no window cuts it off."""
-    header, order = section["header"], list(range(len(section["header"])))
-    if gains := [number for number in order if header[number][:1] == "Δ" and header[number][1:] in header]:
-        order.insert(header.index(header[gains[-1]][1:]) + 1, order.pop(gains[-1]))
-    rows = [[row[number] for number in order] for row in section["rows"]]
-    return section | {"header": [header[number] for number in order], "rows": rows}
-
-
 def _answer(table: TableTask, section: dict[str, Any]) -> dict[str, Any]:
-    header, *rows = gist(section)
+    header, *rows = section["gist"]
     left_out = max(0, len(rows) - MOST_ROWS)
     plot = intervals(table, MOST_ROWS)
     return {"title": section["title"], "header": header, "rows": rows[:MOST_ROWS], "left_out": left_out, "plot": plot}

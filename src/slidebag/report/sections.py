@@ -46,6 +46,7 @@ class Section:
     caption: str
     is_main: bool = False
     concerns: tuple[str, ...] = ()  # what should keep a reader from trusting it
+    gist: tuple[list[str], ...] = ()  # its header and rows at a glance, for the terminal and the top of the report
 
 
 def sections(table: TableTask, summary: Summary) -> list[Section]:
@@ -76,14 +77,21 @@ class Layout:
         headings = self.target.headings
         published = {f"published_{name}": (f"Published {text}", ".3f") for name, text in headings.items()}
         header, rows = self._scored(self.rows, self.facts | published)
+        gist = self._gist(header, rows)
         for cells, row in zip(rows, self.rows.to_dict("records"), strict=True):
             runs = f"{row['runs']} ({row['diverged']} diverged)" if row["diverged"] else str(row["runs"])
             cells[len(self.lead) : len(self.lead)] = str(row["n"]), runs
         header[len(self.lead) : len(self.lead)] = "n", "Runs"
         caption = captions.caption(self.table.notes, self.cells, self.rows)
-        return _remarked(
-            Section(title, header, rows, caption, True, tuple(concerns(self.rows, self.target))), self.rows
-        )
+        section = Section(title, header, rows, caption, True, tuple(concerns(self.rows, self.target)), gist)
+        return _remarked(section, self.rows)
+
+    def _gist(self, header: list[str], rows: list[list[str]]) -> tuple[list[str], ...]:
+        """Of `_scored` rows: what tells them apart, the first metric, and the gain in that."""
+        metric, gain = len(self.lead), len(self.lead) + 1
+        names = [0, *(number for number in range(1, metric) if len({row[number] for row in rows}) > 1)]
+        shown = [*names, metric, *[gain] * any(row[gain] for row in rows)]
+        return tuple([row[number] for number in shown] for row in (header, *rows))
 
     def further(self) -> Iterator[Section]:
         own = self.rows.filter(regex=f"^{ENSEMBLE}").rename(columns=lambda name: name.removeprefix(ENSEMBLE))
@@ -114,7 +122,7 @@ class Layout:
             yield _remarked(Section(title, header, rows, caption), frame)
 
     def _scored(self, frame: pd.DataFrame, facts: dict[str, tuple[str, str]]) -> tuple[list[str], list[list[str]]]:
-        """The header and the rows: who, the metrics, the gain, and those of the `facts` that some row has."""
+        """The header and the rows: who, the first metric and its gain, the rest, and the `facts` that any has."""
         facts = {name: shown for name, shown in facts.items() if name in frame}
         headings, references = self.target.headings, {cell.reference for cell in self.cells}
         # Where the first row has several cells for the same shared settings, the others say which one they meet.
@@ -124,8 +132,10 @@ class Layout:
             gain = self._gain(row) if row["reference"] else "reference" if number in references else ""
             gain += f" against {row['reference']}" if name_references and row["reference"] else ""
             others = (_number(row[name], "", form) for name, (_, form) in facts.items())
-            rows.append([*self.names[number], *self._metrics(row, headings), gain, *others])
-        return [*self.lead, *headings.values(), f"Δ{self.target.heading}", *(text for text, _ in facts.values())], rows
+            first, *rest = self._metrics(row, headings)
+            rows.append([*self.names[number], first, gain, *rest, *others])
+        first, *rest = headings.values()
+        return [*self.lead, first, f"Δ{first}", *rest, *(text for text, _ in facts.values())], rows
 
     def _metrics(self, row: Row, names: Iterable[str]) -> list[str]:
         """Only the first has its interval. One without an upper limit is in the user's unit, and has four digits."""

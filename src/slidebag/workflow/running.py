@@ -41,7 +41,7 @@ class Order:
 def carry_out(order: Order) -> None:
     """The step gets its kind of `task`, and an `allocation` if it takes one. A receipt marks its success."""
     step, log = resolve_name(order.step), Path(order.log)
-    with _logged(log), reporting(job_name(log)), blaming_plugins():
+    with _logged(log), reporting(_job_of(log)), blaming_plugins():
         takes, given = get_type_hints(step), order.task
         task = takes["task"].model_validate(read_manifest(given) if isinstance(given, str) else given)
         if isinstance(task, OutputTask):
@@ -59,7 +59,11 @@ def complain(log: Path, message: str) -> None:
 
 
 def _complaint(log: Path) -> Path:
-    return ERRORS / f"{job_name(log)}.txt"
+    return ERRORS / f"{_job_of(log)}.txt"
+
+
+def _job_of(log: Path) -> str:
+    return job_name(log.parent.name, log.stem)
 
 
 def _use_planned_plugins(task: Task) -> None:

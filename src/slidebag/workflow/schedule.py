@@ -9,7 +9,7 @@ from slidebag.graph.jobs import Job
 from slidebag.graph.outputs import output_files
 from slidebag.graph.plan import Plan
 from slidebag.store.tasks import TrainTask
-from slidebag.workflow.status import SCHEDULE, Due, Schedule
+from slidebag.workflow.status import SCHEDULE, Due, Schedule, job_name
 
 VERBS = {
     "synthesize": "Drawing",
@@ -48,8 +48,8 @@ def write_schedule(plan: Plan, due: Collection[str], wanted: Collection[str], gp
 
     stored = [job for job in plan.graph.jobs.values() if str(job.receipt) in due]
     named = {job: str(output_files(job.step, job.name)[0]) for job in plan.outputs.values()}
-    jobs = {f"{job.step}-{job.name}": described(job, job.name.rpartition("-")[0]) for job in stored}
-    jobs |= {f"{job.step}-{job.name}": described(job, job.name) for job, path in named.items() if path in due}
+    jobs = {job_name(job.step, job.name): described(job, job.name.rpartition("-")[0]) for job in stored}
+    jobs |= {job_name(job.step, job.name): described(job, job.name) for job, path in named.items() if path in due}
     tables = [job.name for job, path in named.items() if path in wanted and job.step == "table"]
     others = [path for job, path in named.items() if path in wanted and job.step != "table"]
     write_json(SCHEDULE, asdict(Schedule(jobs, tables, others)))

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from slidebag.files import write_json
 from slidebag.position import Level, levels
@@ -40,8 +39,8 @@ class Status:
     succeeded: bool = False
 
 
-def job_name(log: Path) -> str:
-    return f"{log.parent.name}-{log.stem}"
+def job_name(step: str, name: str) -> str:
+    return f"{step}-{name}"
 
 
 @contextmanager

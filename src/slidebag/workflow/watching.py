@@ -20,7 +20,6 @@ from rich.text import Text
 
 from slidebag.errors import listing
 from slidebag.files import read_json
-from slidebag.report.gist import gist
 from slidebag.store.paths import LOGS, PROGRESS, REPORT, TABLES, sections_path
 from slidebag.workflow.board import Board, duration
 from slidebag.workflow.status import STARTED, WATCHED
@@ -143,7 +142,7 @@ def _picture(board: Board) -> Group:
 
 
 def _main_table(section: dict) -> Table:
-    header, *rows = gist(section)
+    header, *rows = section["gist"]
     more = f"and {len(rows) - MOST_ROWS} more rows" if len(rows) > MOST_ROWS else ""
     columns = (Column(Text(name), overflow="fold") for name in header)
     table = Table(*columns, title=Text(section["title"]), caption=more, box=SIMPLE_HEAD, padding=(0, 1, 0, 0))

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slidebag.mil.bags import Bag
 from slidebag.mil.contract import BagModel
 
 PRIOR = 0.1  # the share of a slide's tiles that show its class, before any is looked at
@@ -57,9 +56,9 @@ def excess_of(medians: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def first_guess(guide: BagModel, bag: Bag, label: int) -> Tensor:
+def first_guess(guide: BagModel, tiles: Tensor, label: int) -> Tensor:
     """(N,) True for the tenth of the tiles that, as bags of one, the guide finds likeliest to be of this class."""
-    logits = torch.stack([bag.only(row).through(guide).logits for row in torch.arange(len(bag.tiles))[:, None].numpy()])
+    logits = guide.aggregator.alone(tiles)
     others = logits.index_fill(1, torch.tensor(label, device=logits.device), -torch.inf)
     best = (logits[:, label] - others.logsumexp(1)).topk(ceil(PRIOR * len(logits))).indices
     return torch.zeros(len(logits), dtype=torch.bool).index_fill_(0, best.cpu(), True)

@@ -53,12 +53,12 @@ def probe_of(slides: Sequence[Source], guide: BagModel, marked: list[int], width
             attended = _best_first(bag.through(guide).scores[slide.label].cpu())
         rankings = [attended] if slide.lesion is None else [rng.permutation(np.flatnonzero(slide.lesion)), attended]
         rows = _picked(rankings, PROBE_TILES // 4 * len(rankings), PROBE_TILES, len(attended), rng)
-        bag, own = bag.only(rows), torch.tensor(marked) == slide.label
+        tiles, own = bag.only(rows).tiles, torch.tensor(marked) == slide.label
         if slide.lesion is not None:
             found = torch.from_numpy(slide.lesion[rows])
         else:
-            found = first_guess(guide, bag, slide.label) if own.any() else torch.zeros(len(rows), dtype=torch.bool)
-        features.append(bag.tiles.cpu())
+            found = first_guess(guide, tiles, slide.label) if own.any() else torch.zeros(len(rows), dtype=torch.bool)
+        features.append(tiles.cpu())
         shown.append(found[:, None] & own)
         possible.append(own.expand(len(rows), -1))
     guessed = torch.cat(possible) if slides[0].lesion is None else None
