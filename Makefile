@@ -1,8 +1,10 @@
 PYTHON ?= python$(file < .python-version)
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
-# pip would do this on one core. Some packages ship files that are not meant to compile.
-COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
+# Python compiles and keeps the modules that are used, which takes far less time than pip's compiling them all.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL := $(PYTHON) -m venv .venv && $(BIN)/pip install --no-compile --constraint envs/pins.txt --editable
+INPUTS := pyproject.toml envs/pins.txt .python-version
 
 .PHONY: demo test pytest lint bench pins
 
@@ -29,13 +31,10 @@ bench: .venv/.dev
 pins: .venv/.dev
 	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton|setuptools)' > envs/pins.txt
 
-.venv/.product: pyproject.toml envs/pins.txt .python-version
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --constraint envs/pins.txt --editable .
-	$(COMPILE)
+.venv/.product: $(INPUTS)
+	$(INSTALL) .
 	touch $@
 
-.venv/.dev: .venv/.product
-	$(BIN)/pip install --no-compile --constraint envs/pins.txt --editable '.[dev,corruptions,openvino,transformers]'
-	$(COMPILE)
-	touch $@
+.venv/.dev: $(INPUTS)
+	$(INSTALL) '.[dev,corruptions,openvino,transformers]'
+	touch .venv/.product $@

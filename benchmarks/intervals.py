@@ -197,7 +197,7 @@ CASES = {
 
 def simulate(case, repeats):
     """(repeats, 3): the truth, and the interval's limits."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)  # the intervals' corrections were chosen on the draws of seed 0
     return np.array([case(rng) for _ in range(repeats)])
 
 

@@ -67,6 +67,22 @@ def test_predict_keeps_the_users_columns(model, drawn):
     assert files() == before
 
 
+def test_rows_that_wait_to_be_saved_outlive_an_interruption_and_spare_another_calls(model, drawn, monkeypatch):
+    seen = []
+
+    def draw(*arguments):
+        seen.append(len(table()) if seen else 0)
+        if len(seen) == 4:
+            write_sheet("out/predictions.csv", [*table(), table()[0] | {"slide_id": "other"}])
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("slidebag.commands.prediction_table.PAUSE", 1e9)
+    monkeypatch.setattr("slidebag.commands.predict.save_pictures", draw)
+    cli("predict", model, *(row["path"] for row in drawn[:5]), "--out", "out")
+    assert seen == [0, 1, 1, 1]
+    assert [row["slide_id"] for row in table()] == ["s00", "other", "s01", "s02"]
+
+
 def test_encode_keeps_an_earlier_slide_of_the_same_name(here, drawn, small_weights):
     options = "--out", "out", *SMALL_ENCODER, "--weights", small_weights, "--mpp", 1, "--size", 64
     cli("encode", drawn[0]["path"], *options)

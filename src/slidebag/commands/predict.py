@@ -34,7 +34,7 @@ def predict_slides(
     gpu: bool,
     plugins: list[Path],
 ) -> None:
-    """Every bag gets a row, with the reason if it failed. The table is saved after each, so nothing is lost.
+    """Every bag gets a row, with the reason if it failed. The table is saved as they come.
 
     `behind` is the folder of the slides that feature files were made from, and `sheet` names the slides' patients.
     """
@@ -81,7 +81,10 @@ def predict_slides(
             table.put(name, row | found.columns | counts | known | distance_cells(found.distance))
             print("; ".join([f"{name}: {found.words}", *_warnings(found)]))
 
-        for_each(list(bags), f"{model.unit.title()}s", work)
+        try:
+            for_each(list(bags), f"{model.unit.title()}s", work)
+        finally:
+            table.save()
 
 
 def _warnings(found: SlidePrediction) -> Iterator[str]:
