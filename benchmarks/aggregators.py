@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import torch
+from limits import operations_a_second
 from timing import seconds
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -40,6 +41,5 @@ def time_and_share(name, arrays, limit, device):
 if __name__ == "__main__":
     bags = [torch.load(path).numpy() for path in sorted(Path(sys.argv[1]).glob("*.pt"))]
     with lease(None, torch.cuda.is_available()) as leased:
-        square = torch.rand(3072, 3072, device=leased)
-        peak = 2 * 3072**3 / seconds(lambda: (square @ square)[0, 0].item(), 5)
+        peak = operations_a_second(leased)
         print(json.dumps({name: time_and_share(name, bags, peak, leased) for name in AGGREGATORS}))

@@ -22,6 +22,7 @@ TUNED = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRES
 
 def features(slides, folder, peers):
     """Slide to features on the CPU, as whole processes. Ratios are to the tuned loop, then the plain."""
+    print("The limit in fp32:", process(sys.executable, HERE / "limits.py")[2], sep="\n")
     for encoder, (build, _) in plain.ENCODERS.items():
         build()  # so that neither side pays for the download
         variants = {

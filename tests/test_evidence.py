@@ -53,6 +53,13 @@ def drawn_map(evidence, mpp=2.0):
     return evidence_map(overview, COORDS, 100, evidence, mpp, "a$b: tumor (0.900)", "Evidence for tumor")
 
 
+def test_one_marked_tile_shows_on_a_large_slide():
+    overview = Overview(np.full((2000, 4000, 3), PINK, np.uint8), 50, np.zeros((2000, 4000), bool))
+    coords = np.array([(0, 0), (150_000, 30_000), (199_900, 99_900)])
+    marks = colourful(evidence_map(overview, coords, 100, np.array([0, 1.0, 0]), 0.25, "", "")) > 50
+    assert (np.argwhere(marks) / marks.shape).tolist() == [pytest.approx([0.3, 0.75], abs=0.005)]
+
+
 def colourful(figure):
     pixels = figure.axes[1].images[0].get_array()[..., :3].astype(int)
     return np.ptp(pixels, axis=2)

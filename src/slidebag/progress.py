@@ -41,7 +41,7 @@ def for_each[Item](items: Sequence[Item], title: str, work: Callable[[Item, Adva
 
 def failure(item: object, error: Exception) -> str:
     """Why one item failed. A fault of slidebag's own says where it arose; only a job's log gets its traceback."""
-    if is_disk_full(error):
+    if is_disk_full(error) or isinstance(error, BrokenPipeError):
         raise error  # that is not this item's fault, and would fail all the rest
     if isinstance(error, SlidebagError):
         return str(error)

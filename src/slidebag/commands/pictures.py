@@ -7,7 +7,7 @@ from slidebag.features.importing import attributes_of
 from slidebag.features.placing import foreign_grid
 from slidebag.files import atomic, write_json
 from slidebag.models.prediction import SlidePrediction
-from slidebag.report.evidence import evidence_map, known_mpp, top_tiles
+from slidebag.report.evidence import DPI, evidence_map, known_mpp, top_tiles
 from slidebag.report.heatmaps import geojson, heatmap
 from slidebag.report.style import rendered
 from slidebag.slides.overview import read_overview
@@ -34,7 +34,7 @@ def save_pictures(
         overview = read_overview(slide, max(slide.dimensions) / SIDE)
         figure = evidence_map(overview, grid.coords, grid.footprint, evidence, known_mpp(slide), title, found.meaning)
         pictures = {
-            "evidence": rendered(figure, dpi=180),
+            "evidence": rendered(figure, DPI),
             "heatmap": heatmap(overview, grid.coords, grid.footprint, scores),
             "top_tiles": top_tiles(slide, grid, evidence, f"{stem.name}: {found.meaning}"),
         }

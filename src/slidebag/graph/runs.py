@@ -124,14 +124,17 @@ class Runs:
 
     @cached_property
     def validation(self) -> dict[FoldAndSeed, Prediction]:
-        return self.predictions(self.cohort.val_sets)
+        return self._bare(self.cohort.val_sets)
 
     @cached_property
     def ruling(self) -> dict[FoldAndSeed, Prediction]:
         """Those on which each run's Rule is fitted, if it has one."""
         if self.policy and self.cohort.target.ruled_by == "train":
-            return {key: each.but(bare=True) for key, each in self.predictions(self.cohort.training_sets).items()}
+            return self._bare(self.cohort.training_sets)
         return self.validation if self.policy else {}
+
+    def _bare(self, by_fold: list[SlideSet]) -> dict[FoldAndSeed, Prediction]:
+        return {key: each.but(bare=True) for key, each in self.predictions(by_fold).items()}
 
     def fitting(self, key: FoldAndSeed, seen: dict[FoldAndSeed, Profile]) -> Fitting:
         ruled_by = self.ruling[key].path if self.ruling else None

@@ -26,6 +26,7 @@ SCALE = Normalize(MARKED, 1)
 # From clear through yellow to red: no colour of haematoxylin or eosin.
 _steps = np.linspace(0, 1, 256)
 COLOURS = ListedColormap(np.column_stack([colormaps["YlOrRd"](0.2 + 0.65 * _steps)[:, :3], 0.7 * _steps**1.5]))
+DPI = 180
 TOLERANCE = 0.01  # a tile keeps its footprint
 TOP_TILES, TOP_COLUMNS = 8, 4
 LEAST_SIDE, GAP, LINE = 224, 8, 26  # pixels: of a top tile, between two, and of a line of text
@@ -46,9 +47,11 @@ def evidence_map(
     corners = np.array([coords.min(0), coords.max(0) + footprint]) / overview.downsample
     margin = 0.04 * np.ptp(corners, axis=0).max() * np.array([[-1], [1]])
     (left, top), (right, bottom) = np.clip(corners + margin, 0, (width, height)).round().astype(int)
-    crop, shape = np.s_[top:bottom, left:right], np.array([right - left, bottom - top])
-    colours = COLOURS(SCALE(painted(overview, coords, footprint, evidence)[crop]), bytes=True)
-    plain = Image.fromarray(overview.pixels[crop])
+    plain = Image.fromarray(overview.pixels[top:bottom, left:right])
+    shape, origin = np.array(plain.size), overview.downsample * np.array([left, top])
+    plain.thumbnail((round(inches * DPI),) * 2)  # Matplotlib would do that many times slower
+    downsample = overview.downsample * shape.max() / max(plain.size)
+    colours = COLOURS(SCALE(painted(plain.size[::-1], downsample, coords - origin, footprint, evidence)), bytes=True)
     grey = plain.convert("L").point(lambda level: 70 + level * 185 // 255).convert("RGBA")
     across, down = inches * np.maximum(shape / shape.max(), (0.6, 0.4))
     figure = Figure((2 * across + 0.9, down + 0.4 * bool(title)), layout="compressed")
@@ -58,7 +61,7 @@ def evidence_map(
         ax.set(xticks=[], yticks=[])
         ax.spines[:].set(visible=True, color="#bbbbbb")
     if mpp:
-        axes[0].add_artist(_scale_bar(axes[0], shape[0], mpp * overview.downsample))
+        axes[0].add_artist(_scale_bar(axes[0], plain.width, mpp * downsample))
     bar = figure.colorbar(ScalarMappable(SCALE, COLOURS), ax=axes, aspect=25, pad=0.015)
     bar.set_label(textwrap.fill(meaning, int(14 * down)))
     figure.suptitle(textwrap.fill(title, int(20 * across)), fontsize=12)

@@ -13,11 +13,13 @@ COLOURMAP = colormaps["viridis"]
 OPACITY = 0.6
 
 
-def painted(overview: Overview, coords: np.ndarray, footprint: int, scores: np.ndarray) -> np.ndarray:
+def painted(
+    shape: tuple[int, ...], downsample: float, coords: np.ndarray, footprint: int, scores: np.ndarray
+) -> np.ndarray:
     """(H, W): each pixel's mean over the tiles that cover it, or NaN where no scored tile does."""
-    total, count = np.zeros((2, *overview.pixels.shape[:2]), np.float32)
+    total, count = np.zeros((2, *shape), np.float32)
     scored = np.isfinite(scores)
-    boxes = np.rint(np.hstack([coords, coords + footprint])[scored] / overview.downsample).astype(int)
+    boxes = np.rint(np.hstack([coords, coords + footprint])[scored] / downsample).astype(int)
     for (x0, y0, x1, y1), score in zip(boxes.tolist(), scores[scored].tolist(), strict=True):
         box = np.s_[y0 : max(y1, y0 + 1), x0 : max(x1, x0 + 1)]
         total[box] += score
@@ -27,10 +29,11 @@ def painted(overview: Overview, coords: np.ndarray, footprint: int, scores: np.n
 
 def heatmap(overview: Overview, coords: np.ndarray, footprint: int, scores: np.ndarray) -> Image.Image:
     """The whole slide with no margin."""
-    pixels, values = overview.pixels.copy(), painted(overview, coords, footprint, scores)
-    covered = ~np.isnan(values)
-    pixels[covered] = (1 - OPACITY) * pixels[covered] + OPACITY * COLOURMAP(values[covered], bytes=True)[:, :3]
-    return Image.fromarray(pixels)
+    values = painted(overview.pixels.shape[:2], overview.downsample, coords, footprint, scores)
+    colours = Image.fromarray((np.nan_to_num(values) * COLOURMAP.N).clip(0, 255).astype(np.uint8))
+    colours.putpalette(COLOURMAP(np.arange(COLOURMAP.N), bytes=True)[:, :3].tobytes())
+    opacity = Image.fromarray(~np.isnan(values) * np.uint8(255 * OPACITY))
+    return Image.composite(colours.convert("RGB"), Image.fromarray(overview.pixels), opacity)
 
 
 def geojson(grid: Grid, scores: np.ndarray, evidence: np.ndarray, offset: tuple[int, int]) -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """What all figures share: colours that colour-blind readers can tell apart, and type fit for print."""
 
-import io
 from math import ceil
 from pathlib import Path
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageOps
 
 from slidebag.cohorts.cohort import SYNTHETIC_NOTE
 from slidebag.files import atomic
@@ -40,8 +41,11 @@ def panels(count: int, width: float, height: float, columns: int = 4) -> tuple[F
 
 
 def rendered(figure: Figure, dpi: int) -> Image.Image:
-    figure.savefig(drawn := io.BytesIO(), format="png", dpi=dpi, bbox_inches="tight", pil_kwargs={"compress_level": 0})
-    return Image.open(drawn).convert("RGB")
+    """Without its margins. `savefig` would draw it twice to find those."""
+    figure.set_dpi(dpi)
+    (canvas := FigureCanvasAgg(figure)).draw()
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    return ImageOps.expand(image.crop(ImageOps.invert(image).getbbox()), dpi // 10, "white")
 
 
 def save_figure(figure: Figure, notes: list[str], paths: list[Path]) -> None:

@@ -53,12 +53,10 @@ def _parents(spec: Prediction) -> str | None:
 
 def _leaks(specs: list[Prediction]) -> Iterator[str]:
     """A training slide that was renamed, and converted or saved in another format, shows only in its features."""
-    for _, group in groupby(
-        (spec for spec in specs if not (spec.corruption or spec.bare)), key=lambda spec: spec.features.key
-    ):
+    for _, group in groupby((spec for spec in specs if not spec.corruption), key=lambda spec: spec.features.key):
         same = list(group)
         sides = [
-            (set(slides_seen(split)), set(slides_of(*read_manifest(slides))))
+            (set(slides_seen(split)), set(slides_of(*read_manifest(slides))) - set(slides_seen(split, "train")))
             for split, slides in {(spec.run.split, spec.slides) for spec in same}
         ]
         paths = map(same[0].features.path, sorted({key for seen, scored in sides for key in seen | scored}))

@@ -19,6 +19,7 @@ def slides_of(*bags: str) -> list[str]:
     return [slide for bag in bags for slide in bag.split("+")]
 
 
-def slides_seen(split: str) -> list[str]:
-    """Those that a run on this split trains or validates on."""
-    return slides_of(*(bag for part in read_manifest(split).values() for bag, _ in part))
+def slides_seen(split: str, *parts: str) -> list[str]:
+    """Those that a run on this split trains or validates on; or those of these parts alone."""
+    by_part = read_manifest(split)
+    return slides_of(*(bag for part in parts or by_part for bag, _ in by_part[part]))

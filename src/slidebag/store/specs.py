@@ -332,7 +332,7 @@ class Prediction(Spec):
     corruption: Corruption | None = None
     top_k: int | None = None
     placed: bool | None = None  # whether imported features have slides, on which their tile scores are then kept
-    bare: bool | None = None  # without tile scores: these are the run's own training bags
+    bare: bool | None = None  # without tile scores, which nothing shows for training and validation bags
 
     @cached_property
     def features(self) -> Features:

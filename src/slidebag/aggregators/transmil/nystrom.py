@@ -39,8 +39,11 @@ class NystromAttention(nn.Module):
         right = (self.scale * query_marks @ _heads(F.linear(padded, to_key)).mT).softmax(-1)
         attention = (_solve(middle.mT, left.mT).mT @ right)[:, 0, -len(tokens) :]
         taps = self.conv.weight.flatten(1)[:, KERNEL // 2 :][:, : len(tokens)]
-        summed = attention @ tokens + taps @ tokens[: taps.shape[1]]
-        mixed = to_value.unflatten(0, (HEADS, -1)) @ summed[:, :, None]
+        if len(tokens) == self.landmarks == 2:  # in `alone`, the other order would copy the weights for each tile
+            mixed = (attention + taps)[:, None] @ _heads(F.linear(tokens, to_value))
+        else:
+            summed = attention @ tokens + taps @ tokens[: taps.shape[1]]
+            mixed = to_value.unflatten(0, (HEADS, -1)) @ summed[:, :, None]
         return self.to_out(mixed.view(1, -1)), attention.detach().mean(0)
 
     def _landmarks(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
