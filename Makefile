@@ -14,8 +14,9 @@ demo: .venv/.product
 test: .venv/.dev
 	$(MAKE) --jobs 2 lint pytest
 
+# Each worker has one core, on which the other's idle threads must not spin.
 pytest: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

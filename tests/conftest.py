@@ -9,14 +9,19 @@ from slidebag.cohorts.roster import roster
 from slidebag.datasets.synthetic import synthesize_slide
 from slidebag.store.specs import Synthetic
 
-torch.set_num_threads(1)
-
-SLOWEST = ("test_workflow", "test_datasets", "test_pipeline", "test_staleness", "test_real_tissue")
+SLOWEST = ("test_workflow", "test_datasets", "test_pipeline", "test_training", "test_staleness", "test_tile_finetune")
+SLOWEST += ("test_real_tissue", "test_recipes", "test_intervals", "test_upgrade", "test_encoders", "test_compiled")
+SLOWEST += ("test_tables", "test_versions", "test_patients", "test_terminal", "test_cagan")
 
 
 def pytest_collection_modifyitems(items):
     """So that the workers finish together."""
     items.sort(key=lambda item: item.path.stem not in SLOWEST)
+
+
+def pytest_runtest_setup():
+    """A command that ran in this process has taken every core, of which the other worker needs one."""
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ from helpers import (
     ENVIRONMENT,
     ROOT,
     bag_config,
+    build,
     command,
     documented,
     redone,
@@ -26,6 +27,7 @@ from helpers import (
     write_sheet,
     write_slide,
 )
+from snakemake.scheduling.job_scheduler import JobScheduler
 
 TABLE = "results/tables/main.csv"
 
@@ -165,6 +167,14 @@ def test_the_demos_graph_through_every_rule_and_then_nothing(here, small_weights
     rules |= {"average"}
     assert set(rules_run(snakemake(config, *arguments))) == rules | {"table", "figure", "model", "report_page", "all"}
     assert "Nothing to be done" in snakemake(config, *arguments)
+
+
+def test_waiting_jobs_are_not_planned_again_every_second(here, monkeypatch):
+    timers = []
+    monkeypatch.setattr(JobScheduler, "_schedule_reevalutation", lambda _, delay: timers.append(delay))
+    write_sheet("samples.csv", write_bags(20))
+    build(bag_config(test_fraction=0.4))
+    assert not timers
 
 
 def test_snakemakes_own_report(project):

@@ -21,6 +21,15 @@ def forced(rule, path):
     return asked.forceall or not {rule, path}.isdisjoint(map(str, named))
 
 
+def lift_rate_limit():
+    """Under one, each finished job makes Snakemake plan once more every second, which soon fills a core.
+
+    Its default of 100 jobs a second is never reached. A stricter one stays.
+    """
+    if (rate := workflow.scheduling_settings.max_jobs_per_timespan) and rate.max_jobs >= 100 * rate.timespan:
+        workflow.scheduler.job_rate_limiter = None
+
+
 def outputs(jobs):
     return [str(path) for job in jobs for path in job.output]
 
@@ -37,6 +46,7 @@ wildcard_constraints:
 
 
 onstart:
+    lift_rate_limit()
     warm = workflow.local_exec and not workflow.deployment_settings.deployment_method
     plan.on_start(outputs(workflow.dag.needrun_jobs()), outputs(workflow.dag.jobs), forced, warm)
 

@@ -52,8 +52,12 @@ def save_figure(figure: Figure, notes: list[str], paths: list[Path]) -> None:
     """Notes go in the file's properties, so that the plot is fit to print. Only synthetic data is marked on it."""
     if SYNTHETIC_NOTE in notes:
         figure.supxlabel("Synthetic data", fontsize=7, color="#555555")
-    text = " ".join(notes)
+    figure.set_dpi(200)
+    FigureCanvasAgg(figure)
+    figure.draw_without_rendering()  # lays it out, once for all formats
+    figure.set_layout_engine(None)
+    text, box = " ".join(notes), figure.get_tightbbox().padded(0.1)
     for path in paths:
         with atomic(path) as temporary:
             about = {"CreationDate": None, "Subject": text} if path.suffix == ".pdf" else {"Description": text}
-            figure.savefig(temporary, dpi=200, bbox_inches="tight", metadata=about)
+            figure.savefig(temporary, dpi=200, bbox_inches=box, metadata=about)
