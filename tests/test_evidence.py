@@ -103,3 +103,9 @@ def test_a_table_raises_concerns_only_where_it_has_cause():
     found = " ".join(concerns(bad, Classification()))
     for part in ("AUC 0.90", "1 of 2 rows, some runs diverged", "2 of 2 rows, some runs predict one class", "75%"):
         assert part in found
+
+
+def test_the_worst_error_is_the_one_that_most_runs_make():
+    target, both = Classification(classes=("normal", "tumor")), np.array([[0.55, 0.45]] * 2)
+    always, once = target.mistake(0, both, np.array([1, 1])), target.mistake(1, both, np.array([0, 1]))
+    assert always[0] > once[0] and always[1].endswith("Wrong in 2 of 2 runs.")

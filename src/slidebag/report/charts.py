@@ -160,10 +160,10 @@ def _headings(cells: list[Cell]) -> str:
 
 def _blocks(cells: list[Cell]) -> list[tuple[str, list[Cell]]]:
     """With their titles. Each has one kind of target."""
-    blocks = defaultdict(list)
+    blocks, names_test_sets = defaultdict(list), any(cell.test_set != "test" for cell in cells)
     for cell in cells:
         parts = [str(value) for value in cell.block.values()]
-        if cell.test_set != "test":
+        if names_test_sets:
             parts.append(cell.test_set)
         blocks[", ".join(parts), cell.target.name].append(cell)
     return [(title, cells) for (title, _), cells in blocks.items()]

@@ -34,7 +34,7 @@ def smallest_lesion(table: TableTask) -> Figure:
     _show_slide(axes, slide, tiles, outlines)
     _mark(axes[1], tiles, chosen, f"top {chosen.sum()} tiles")
     axes[0].set_title(slide.id)
-    axes[1].set_title(f"{(lesion & chosen).sum()} of its {lesion.sum()} lesion tiles are chosen")
+    axes[1].set_title(f"Lesion tiles chosen: {(lesion & chosen).sum()} of {lesion.sum()}")
     _legend(axes[1])
     return figure
 

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from PIL import Image, ImageOps
 
 from slidebag.cohorts.cohort import SYNTHETIC_NOTE
@@ -36,7 +37,7 @@ def colour(number: int) -> str:
 def panels(count: int, width: float, height: float, columns: int = 4) -> tuple[Figure, list[Axes]]:
     columns = min(count, columns)
     rows = ceil(count / columns)
-    figure = Figure((width * columns, height * rows + 0.3), layout="constrained")
+    figure = Figure((width * columns, height * rows + 0.3), layout=ConstrainedLayoutEngine(hspace=0.08))
     return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
 

@@ -183,9 +183,10 @@ class Classification(Target):
         return np.bincount(taught, minlength=len(self.classes)) / len(taught)
 
     def mistake(self, value: Any, predictions: np.ndarray, calls: np.ndarray) -> tuple[float, str] | None:
+        """By how many runs are wrong, and then by probability: a threshold may lie far from 0.5."""
         chance, wrong = predictions[:, value].mean(), (calls != value).sum()
         words = f"is {self.classes[value]}, which got a probability of {chance:.2f}."
-        return (-chance, f"{words} Wrong in {wrong} of {len(calls)} runs.") if wrong else None
+        return (wrong - chance, f"{words} Wrong in {wrong} of {len(calls)} runs.") if wrong else None
 
     @classmethod
     def caption(cls, targets: Sequence[Any]) -> list[str]:
