@@ -197,7 +197,7 @@ CASES = {
 
 def simulate(case, repeats):
     """(repeats, 3): the truth, and the interval's limits."""
-    rng = np.random.default_rng(1)  # the intervals' corrections were chosen on the draws of seed 0
+    rng = np.random.default_rng(1)  # the corrections, but for the MAE's, were chosen on seed 0 alone
     return np.array([case(rng) for _ in range(repeats)])
 
 

@@ -90,7 +90,7 @@ class Regression(Target):
 
     def support(self, values: np.ndarray, patients: np.ndarray) -> list[tuple[int, float]]:
         """A few patients far out decide Pearson's r and the MAE, and the bootstrap cannot see those that it lacks."""
-        return [(len(set(patients)), reach) for reach in (2.5, 1.0, 2.5)]
+        return [(len(set(patients)), reach) for reach in (2.5, 1.0, 4.0)]
 
     def scarcity(self, patients: int) -> str:
         return f"there {'are' if patients > 1 else 'is'} only {patients} test patient{'s' * (patients > 1)}"
