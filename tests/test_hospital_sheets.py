@@ -226,6 +226,15 @@ def test_a_training_slide_in_another_format_is_no_external_slide(external, name,
             attempt(config)
 
 
+def test_a_training_slide_in_another_format_does_not_validate(rows):
+    with h5py.File(twin := Path("bags/s000.h5")) as file:
+        torch.save(torch.from_numpy(file["features"][:]), twin.with_name("again.pt"))
+    parted = [row | {"split": ("train", "val", "test")[number % 3]} for number, row in enumerate(rows)]
+    write_sheet("samples.csv", [*parted, parted[0] | {"slide_id": "again", "split": "val"}])
+    with pytest.raises(SlidebagError, match="have the same features"):
+        build(bag_config())
+
+
 @pytest.fixture
 def hard_case(data, here):
     def load(name):

@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -81,6 +82,13 @@ def test_rows_that_wait_to_be_saved_outlive_an_interruption_and_spare_another_ca
     cli("predict", model, *(row["path"] for row in drawn[:5]), "--out", "out")
     assert seen == [0, 1, 1, 1]
     assert [row["slide_id"] for row in table()] == ["s00", "other", "s01", "s02"]
+
+
+def test_a_closed_pipe_is_blamed_on_no_slide(model, drawn, monkeypatch):
+    monkeypatch.setattr("slidebag.commands.predict._warnings", Mock(side_effect=BrokenPipeError))
+    with pytest.raises(BrokenPipeError):
+        cli("predict", model, drawn[0]["path"], drawn[1]["path"], "--out", "out")
+    assert [(row["slide_id"], row["error"]) for row in table()] == [("s00", "")]
 
 
 def test_encode_keeps_an_earlier_slide_of_the_same_name(here, drawn, small_weights):
